@@ -8,7 +8,7 @@ from batchyard.api.machines import PoolState
 from batchyard.api.views import Diagnosis
 from batchyard.cloud.records import AttemptRecord, RunRecord
 from batchyard.cloud.status import DEADLINE, EXPIRED, UNSUBMITTED, Status
-from batchyard.spec.job import JobSpec
+from batchyard.plan.definition import stored_job
 from batchyard.spec.sizes import find_size
 from batchyard.spec.stack_checks import SCALING_INTERVAL
 
@@ -81,7 +81,7 @@ def diagnose(
 
 
 def nodes_needed(record: RunRecord) -> int:
-    return max(step.node_count for step in JobSpec.model_validate(record.definition).all_steps.values())
+    return max(step.node_count for step in stored_job(record.definition).all_steps.values())
 
 
 def _why_unfinished(
@@ -96,7 +96,7 @@ def _why_unfinished(
     if not running:
         return why_waiting(pool(), nodes_needed(record))
     if queued and not record.trials:
-        steps = JobSpec.model_validate(record.definition).all_steps
+        steps = stored_job(record.definition).all_steps
         waits = {
             name: [p for p in steps[name].parents() if status.tasks[p] != "succeeded"] for name in queued
         }

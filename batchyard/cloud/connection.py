@@ -8,6 +8,7 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 
 from batchyard.errors import BatchyardError, InputError
 from batchyard.plan.names import RunId, canonical_json
+from batchyard.spec.lenient import read_leniently
 from batchyard.spec.stack import PoolSpec, VolumeSpec
 from batchyard.spec.stack_ids import ArmId
 
@@ -44,7 +45,7 @@ class PoolLink(Stored):
 
     @property
     def spec(self) -> PoolSpec:
-        return PoolSpec.model_validate({k: v for k, v in self.settings.items() if k in PoolSpec.model_fields})
+        return read_leniently(PoolSpec, self.settings)
 
 
 class VolumeLink(Stored):

@@ -6,8 +6,8 @@ from batchyard.cloud.batch_json import Json
 from batchyard.cloud.clients import Clients
 from batchyard.cloud.parallel import each
 from batchyard.cloud.upkeep import stack_jobs
+from batchyard.plan.definition import stored_job
 from batchyard.plan.names import RunId
-from batchyard.spec.job import JobSpec
 
 _NO_LIMIT = "P10675199DT2H48M5.4775807S"
 
@@ -22,10 +22,7 @@ def _recap(clients: Clients, run: RunId, job: Json) -> None:
     if expires and expires <= datetime.now(UTC):
         clients.batch.terminate_job(job["id"], "MaxWallClockTimeExpiry")
         return
-    written = {
-        key: value for key, value in (record.definition if record else {}).items() if key == "deadline"
-    }
-    limits = [JobSpec.model_validate({"command": "true", **written}).deadline]
+    limits = [stored_job(record.definition if record else {}).deadline]
     if expires:  # Batch counts from the job's creation
         limits.append(max(1, int((expires - datetime.fromisoformat(job["creationTime"])).total_seconds())))
     limit = min(filter(None, limits), default=None)

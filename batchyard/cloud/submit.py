@@ -216,6 +216,7 @@ class Submission:
         return plan.for_node(self.code.snapshot.path, connection.secrets) | {
             "identity": connection.identity,
             "registries": connection.registries,
+            "resumed_from": self.resumed.id if self.resumed else None,
             # A little before Batch kills the job, so that the command gets SIGTERM first.
             "stop_at": deadline and now().timestamp() + deadline - min(60, deadline / 4),
         }

@@ -1,10 +1,12 @@
 """A job's definition: what the user wrote that affects the result. A job runs once for each."""
 
 import json
+from collections.abc import Mapping
 from typing import Any
 
 from batchyard.plan.names import canonical_json, digest
 from batchyard.spec.job import JobSpec
+from batchyard.spec.lenient import read_leniently
 
 _LABELS = {"experiment", "tags", "priority", "on_change"}
 
@@ -33,3 +35,8 @@ def definition_hash(definition: str) -> str:
 def job_from(definition: str, labels: str) -> JobSpec:
     keys: dict[str, Any] = json.loads(definition)["job"] | json.loads(labels)
     return JobSpec.model_validate(keys)
+
+
+def stored_job(definition: Mapping[str, Any]) -> JobSpec:
+    """The job in a run's record. What only a later release understands is left at its default."""
+    return read_leniently(JobSpec, definition)
