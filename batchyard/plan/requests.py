@@ -82,10 +82,8 @@ class Requests:
 
     def _trials(self, sweep: Sweep, step: Step) -> Iterator[Json]:
         # Trial i waits for trial i - parallel. A blocked task is not demand, so the pool grows no further either.
-        capacity = (
-            self.pool.max_nodes // step.node_count * (self.pool.slots // self.pool.slots_for(step.gpus))
-        )
-        lanes = sweep.parallel if sweep.parallel and sweep.parallel < capacity else sweep.count
+        # The limit is set even where the pool is too small to pass it, since max_nodes can be raised under a run.
+        lanes = sweep.parallel or sweep.count
         common = self._task(step)
         for number in range(sweep.count):
             yield {

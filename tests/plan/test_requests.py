@@ -84,13 +84,12 @@ def test_we_speak_the_sdks_api_version_and_the_runners_exit_code():
     assert main.END_JOB == END_JOB
 
 
-@pytest.mark.parametrize(("keys", "waits"), [({}, False), ({"parallel": 8}, False), ({"parallel": 7}, True)])
-def test_trials_wait_for_each_other_only_when_parallel_is_below_the_pools_capacity(keys, waits):
-    tasks = list(requests({"command": "x", "sweep": {"space": {"a": list(range(9))}, **keys}}).tasks())
-    assert [task.get("dependsOn") for task in tasks[6:]] == [
-        None,
-        *({"taskIds": [f"trial-{n}"]} if waits else None for n in (0, 1)),
-    ]
+@pytest.mark.parametrize("parallel", [None, 7, 8, 9, 12])
+def test_parallel_limits_a_sweep_whatever_the_pool_holds_today(parallel):
+    sweep = {"space": {"a": list(range(12))}, "parallel": parallel}  # the pool has 8 slots
+    waits = [task.get("dependsOn") for task in requests({"command": "x", "sweep": sweep}).tasks()]
+    free = parallel or 12
+    assert waits == [None] * free + [{"taskIds": [f"trial-{n}"]} for n in range(12 - free)]
 
 
 def test_a_job_always_has_a_limit_while_it_is_open_and_never_outlasts_its_stack():
