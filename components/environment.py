@@ -1,32 +1,38 @@
 """A whole training environment and its jobs."""
 
 from collections.abc import Mapping, Sequence
-from datetime import UTC, datetime, timedelta
+from datetime import datetime
 from typing import TYPE_CHECKING, Any
 
 import pulumi
+from pulumi.runtime.config import CONFIG, get_config_env
 from pulumi_azure_native import authorization, resources
 
+from batchyard.api.validation import check_environment
 from batchyard.cloud.code import code_hash
 from batchyard.errors import InputError, Problem
 from batchyard.plan.names import StackNames
+from batchyard.spec.document import Document
 from batchyard.spec.job_file import JobFile
-from batchyard.spec.load import place
-from batchyard.spec.offer import Offer
 from batchyard.spec.project import Project
 from batchyard.spec.stack import StackSpec
+from batchyard.spec.stack_file import StackFile
 from batchyard.spec.stack_parts import Principal
 
 from .access import Access
 from .batch_account import BatchAccount
+from .deployed import ENVIRONMENT, Deployed
 from .guard import Guard
 from .job import Job
+from .losses import facts_of, names_to_keep, refusals
 from .ownership import account_holding, group_holding, ownership_problems
 from .pool import Pool
+from .run_checks import run_refusals
 from .runs import Runs
 from .secrets import Secrets
 from .seed import Seed
-from .stamp import Stamp
+from .stamp import Stamp, after_stamp
+from .state import StackState, refusing
 from .storage import Storage
 from .target import providers_for, wrong_backend
 
@@ -50,29 +56,30 @@ class TrainingEnvironment(pulumi.ComponentResource):
         secrets: Mapping[str, pulumi.Input[str]] | None = None,
     ) -> None:
         """`secrets` has the value of each of `spec.secrets` that is not in a Key Vault already."""
-        # Whatever can be refused is, before any resource exists.
         project, secrets = Project.find(), secrets or {}
-        if fault := wrong_backend(project, spec.target):
-            raise InputError(Problem(fault, key="batchyard:target"))
-        if missing := [
-            key for key, secret in spec.secrets.items() if not secret.key_vault and key not in secrets
-        ]:
-            remedy = "has no value. Set it with `pulumi config set --secret --path batchyard:secrets.{}`."
-            raise InputError(
-                *(Problem(remedy.format(key), key=f"batchyard:secrets.{key}") for key in missing)
-            )
-        jobs = [place(job, Offer.of(spec)) for job in jobs]
-        hashes = {job.name: code_hash(job) for job in jobs}
-
-        local = pulumi.ResourceOptions(providers=providers_for(name, spec.target))
-        super().__init__(
-            "batchyard:index:TrainingEnvironment", name, None, pulumi.ResourceOptions.merge(opts, local)
-        )
         self._name, self._spec = name, spec
+        # Whatever can be refused is refused here, before anything in Azure is declared. A check inside a
+        # resource would not do, because `pulumi up --target` skips the resources that it does not name.
+        with refusing():
+            jobs = _check_input(project, spec, jobs, secrets)
+            hashes = {job.name: code_hash(job) for job in jobs}
+            state = StackState.read()
+            local = pulumi.ResourceOptions(providers=providers_for(name, spec.target))
+            super().__init__(ENVIRONMENT, name, None, pulumi.ResourceOptions.merge(opts, local))
+            deployed = state.claim(self, opts)
+            self._choose_names(deployed)
+            facts = facts_of(spec, self._group, self._batch)
+            if reasons := refusals(deployed, facts, self._names, spec.discard):
+                raise InputError(*reasons)
+            if reasons := run_refusals(deployed, spec, jobs, hashes, self._batch.foreign_id):
+                raise InputError(*reasons)
+
+        # A new environment may be a deployed one under another name, so it waits until all are accounted for.
+        wait = pulumi.ResourceOptions(parent=self, depends_on=None if deployed.name else state.all_claimed())
+        self._guard = Guard(name, facts, spec.discard, wait)
         self._tags = spec.tags | {"team": spec.team, "tier": spec.tier, "stack": pulumi.get_stack()}
         self._parts: list[pulumi.Resource] = []
         self.network: Network | None = None
-        self._choose_names()
         self._add_group()
         self._add_accounts()
         self._add_access(secrets)
@@ -92,9 +99,9 @@ class TrainingEnvironment(pulumi.ComponentResource):
         self._add_lock(*seeds, *self.jobs.values())
         self.register_outputs({"connection": self.connection})
 
-    def _choose_names(self) -> None:
+    def _choose_names(self, deployed: Deployed) -> None:
         self._caller = authorization.get_client_config(opts=pulumi.InvokeOptions(parent=self))
-        self._names = StackNames(
+        fresh = StackNames(
             subscription=self._caller.subscription_id,
             organization=pulumi.get_organization(),
             project=pulumi.get_project(),
@@ -103,6 +110,7 @@ class TrainingEnvironment(pulumi.ComponentResource):
             team=self._spec.team,
             location=self._spec.region,
         )
+        self._names = names_to_keep(deployed, fresh)
         self._group = group_holding(self._spec, self._names)
         self._batch = account_holding(self._spec, self._names, self._group)
         if problems := list(ownership_problems(self._spec, self._names, self._group)):
@@ -111,7 +119,6 @@ class TrainingEnvironment(pulumi.ComponentResource):
     def _add_group(self) -> None:
         spec, group = self._spec, self._group
         name = self._name + group.suffix
-        self._guard = Guard(self._name, spec, group, self._batch, self._child())
         if group.existing:
             group_id = group.id_to_read(self)
             self.resource_group = resources.ResourceGroup.get(name, group_id, self._child(self._guard))
@@ -274,9 +281,7 @@ class TrainingEnvironment(pulumi.ComponentResource):
         if not isinstance(expires := self._spec.expires, int):
             return None if expires is None else pulumi.Output.from_input(expires)
         stamp = Stamp(f"{self._name}-expires", self._child(self._guard))
-        return stamp.at.apply(
-            lambda at: datetime.fromisoformat(at).astimezone(UTC) + timedelta(seconds=expires)
-        )
+        return stamp.at.apply(lambda at: after_stamp(at, expires))
 
     def _current_principal(self) -> Principal:
         """People sign in through the Azure CLI's application; anything else signs in as itself."""
@@ -290,3 +295,19 @@ class TrainingEnvironment(pulumi.ComponentResource):
 
     def _child(self, *after: pulumi.Resource) -> pulumi.ResourceOptions:
         return pulumi.ResourceOptions(parent=self, depends_on=list(after))
+
+
+def _check_input(
+    project: Project, spec: StackSpec, jobs: Sequence[JobFile], secrets: Mapping[str, pulumi.Input[str]]
+) -> list[JobFile]:
+    """The jobs, each placed in its pool."""
+    if fault := wrong_backend(project, spec.target):
+        raise InputError(Problem(fault, key="batchyard:target"))
+    if missing := [
+        key for key, secret in spec.secrets.items() if not secret.key_vault and key not in secrets
+    ]:
+        remedy = "has no value. Set it with `pulumi config set --secret --path batchyard:secrets.{}`."
+        raise InputError(*(Problem(remedy.format(key), key=f"batchyard:secrets.{key}") for key in missing))
+    # The settings come from the program, so a fault has no line in a file.
+    file = StackFile(pulumi.get_stack(), Document(""), get_config_env() | CONFIG.get())
+    return check_environment(project, file, spec, jobs)

@@ -1,6 +1,6 @@
-"""The moment at which something was first deployed. A program cannot see its old state, but can keep this."""
+"""The moment at which something was first deployed."""
 
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
 import pulumi
 from pulumi.dynamic import CreateResult, DiffResult, Resource
@@ -22,3 +22,7 @@ class StampProvider(Provider):
 
     def diff(self, _id: str, _olds: Props, _news: Props) -> DiffResult:
         return DiffResult(changes=False)
+
+
+def after_stamp(at: str, seconds: int) -> datetime:
+    return datetime.fromisoformat(at).astimezone(UTC) + timedelta(seconds=seconds)

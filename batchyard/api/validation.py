@@ -1,23 +1,30 @@
 """Check a stack and its jobs, offline."""
 
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
 from batchyard.cloud.scan import code_files
 from batchyard.cloud.sign_in_settings import settings_only_in_config
 from batchyard.errors import InputError, Problem
-from batchyard.spec.load import LoadedStack, load_stack
+from batchyard.spec.job_file import JobFile
+from batchyard.spec.load import LoadedStack, check_built, load_stack
 from batchyard.spec.project import Project
+from batchyard.spec.stack import StackSpec
 from batchyard.spec.stack_file import StackFile
 
 
 def check_stack(project: Project, file: StackFile, *, every_job: bool = False) -> LoadedStack:
     """What `validate` and the Pulumi program both do, so that they agree."""
-    problems = _credential_problems(file) if file.settings.get("target") == "azure" else []
-    try:
-        loaded = load_stack(project, file, every_job=every_job)
-    except InputError as error:
-        raise InputError(*error.problems, *problems) from None
-    if problems:
-        raise InputError(*problems)
-    return loaded
+    with _checking_credentials(file, file.settings.get("target")):
+        return load_stack(project, file, every_job=every_job)
+
+
+def check_environment(
+    project: Project, file: StackFile, spec: StackSpec, jobs: Sequence[JobFile]
+) -> list[JobFile]:
+    """`check_stack` for what a program gives to `TrainingEnvironment`. Returns the jobs, placed in pools."""
+    with _checking_credentials(file, spec.target):
+        return check_built(project, file, spec, jobs)
 
 
 def check_offline(project: Project, stack: str, *, every_job: bool = False) -> LoadedStack:
@@ -26,6 +33,18 @@ def check_offline(project: Project, stack: str, *, every_job: bool = False) -> L
     for folder in filter(None, dict.fromkeys(job.code_folder for job in loaded.jobs)):
         code_files(folder)
     return loaded
+
+
+@contextmanager
+def _checking_credentials(file: StackFile, target: object) -> Iterator[None]:
+    """Report faults in the sign-in settings together with those that the block finds."""
+    problems = _credential_problems(file) if target == "azure" else []
+    try:
+        yield
+    except InputError as error:
+        raise InputError(*error.problems, *problems) from None
+    if problems:
+        raise InputError(*problems)
 
 
 def _credential_problems(file: StackFile) -> list[Problem]:

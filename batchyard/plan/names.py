@@ -34,24 +34,31 @@ class StackNames:
     environment: str
     team: str
     location: str
+    kept_group: str | None = None
+    kept_account: str | None = None
+    """The names that the environment was deployed with. They outlast a new name for the stack."""
 
     @property
     def _hash(self) -> str:
+        if kept := self.kept_account or self.kept_group:
+            return kept[-10:]
         parts = [self.subscription.lower(), self.organization, self.project, self.stack, self.environment]
         return digest([*parts, self.team, self.location], 10)
 
     @property
     def _label(self) -> str:
+        if self.kept_group:
+            return self.kept_group.removeprefix("batchyard-")[:-10]
         return self.stack if self.stack.startswith(self.team) else f"{self.team}-{self.stack}"
 
     @property
     def resource_group(self) -> str:
-        return "-".join(filter(None, ["batchyard", slug(self._label, 50), self._hash]))
+        return self.kept_group or "-".join(filter(None, ["batchyard", slug(self._label, 50), self._hash]))
 
     @property
     def account(self) -> str:
         """For the storage account and the Batch account: 3 to 24 lower-case letters and digits."""
-        return f"by{slug(self._label, 12, '')}{self._hash}"
+        return self.kept_account or f"by{slug(self._label, 12, '')}{self._hash}"
 
     @property
     def group_id(self) -> str:

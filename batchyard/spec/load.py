@@ -1,12 +1,14 @@
 """Load a stack and its jobs, reporting all faults at once."""
 
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 
 from batchyard.errors import InputError, Problem, suggest
 from batchyard.spec.fields import distinct
+from batchyard.spec.job_checks import job_faults
 from batchyard.spec.job_file import JobFile, load_job
 from batchyard.spec.offer import Offer
 from batchyard.spec.placement import blob_warnings, placement_faults, pool_name
@@ -32,8 +34,7 @@ def load_stack(project: Project, file: StackFile, *, every_job: bool = False) ->
     names = project.job_names()
     with _collect(problems):
         stack = file.parse()
-        problems += [file.problem(*fault) for fault in stack_faults(stack, file.name, project.root)]
-        declared = _declared_jobs(stack, file, names, problems)
+        declared = _check_settings(project, stack, file, names, problems)
     for name in names:
         with _collect(problems):
             if stack and name in declared:
@@ -47,6 +48,26 @@ def load_stack(project: Project, file: StackFile, *, every_job: bool = False) ->
     return LoadedStack(
         file.name, stack, jobs, [*warnings, *(warning for job in jobs for warning in job.warnings)]
     )
+
+
+def check_built(
+    project: Project, file: StackFile, stack: StackSpec, jobs: Sequence[JobFile]
+) -> list[JobFile]:
+    """The checks of `load_stack`, for settings and jobs that a program has built. Returns the jobs, placed."""
+    problems: list[Problem] = []
+    names, placed = [job.name for job in jobs], []
+    _check_settings(project, stack, file, sorted({*project.job_names(), *names}), problems)
+    twice = sorted(name for name, count in Counter(names).items() if count > 1)
+    problems += [file.problem(("jobs",), f"'{name}' is given twice. Give each job once.") for name in twice]
+    problems += _name_clashes(names, file)
+    for job in jobs:
+        with _collect(problems):
+            if faults := list(job_faults(job.spec)):
+                raise InputError(*(job.problem(*fault) for fault in faults))
+            placed.append(place(job, Offer.of(stack)))
+    if problems:
+        raise InputError(*problems)
+    return placed
 
 
 def place(job: JobFile, offer: Offer) -> JobFile:
@@ -81,7 +102,11 @@ def _check_undeclared(project: Project, name: str, stack: StackSpec | None, file
         raise InputError(*(job.problem(*fault) for fault in faults))
 
 
-def _declared_jobs(stack: StackSpec, file: StackFile, names: list[str], problems: list[Problem]) -> list[str]:
+def _check_settings(
+    project: Project, stack: StackSpec, file: StackFile, names: list[str], problems: list[Problem]
+) -> list[str]:
+    """Add the stack's own faults to `problems`, and return those of `names` that it declares."""
+    problems += [file.problem(*fault) for fault in stack_faults(stack, file.name, project.root)]
     declared: list[str] = []
     for index, pattern in enumerate(stack.jobs):
         matches = [name for name in names if fnmatchcase(name, pattern.removeprefix("jobs/").rstrip("/"))]
@@ -93,11 +118,16 @@ def _declared_jobs(stack: StackSpec, file: StackFile, names: list[str], problems
         problems.append(
             file.problem(("overrides", name), f"there is no such job. {suggest(name, names, 'jobs')}")
         )
-    try:
-        distinct(declared)
-    except ValueError as error:
-        problems.append(file.problem(("jobs",), str(error)))
+    problems += _name_clashes(declared, file)
     return declared
+
+
+def _name_clashes(jobs: list[str], file: StackFile) -> list[Problem]:
+    try:
+        distinct(jobs)
+    except ValueError as error:
+        return [file.problem(("jobs",), str(error))]
+    return []
 
 
 @contextmanager

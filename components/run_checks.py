@@ -1,0 +1,74 @@
+"""Refuse a `pulumi up` that would stop unfinished runs, or start a job on stale inputs."""
+
+import json
+from collections.abc import Mapping, Sequence
+from datetime import UTC, datetime
+
+from batchyard.cloud.connection import Connection, PoolLink
+from batchyard.plan.chains import chain_faults
+from batchyard.plan.definition import definition_of, labels_of
+from batchyard.plan.names import canonical_json
+from batchyard.spec.job_file import JobFile
+from batchyard.spec.stack import StackSpec
+
+from .deployed import Deployed
+from .dynamic import Props, clients_for
+from .job import JobProvider
+from .runs import RunsProvider
+from .stamp import after_stamp
+
+
+def run_refusals(
+    old: Deployed,
+    spec: StackSpec,
+    jobs: Sequence[JobFile],
+    code_hashes: Mapping[str, str | None],
+    shared_account: str | None,
+) -> list[str]:
+    """Batch is asked only when a pool, a job or the expiry has changed."""
+    reasons, starting = [], {}
+    for job in jobs:
+        definition, before = definition_of(job.spec, code_hashes[job.name]), old.jobs.get(job.name)
+        if before is None or before["definition"] != definition:
+            starting[job.name] = job.spec
+        if before:
+            after = before | {"definition": definition, "labels": labels_of(job.spec)}
+            reasons += JobProvider().refusals(before, after)
+    if old.runs:
+        # `--target` can start a job without telling `Runs` of it.
+        declared = {name: json.loads(job["labels"])["on_change"] for name, job in old.jobs.items()}
+        before = old.runs | {"declared": canonical_json(declared | json.loads(old.runs["declared"]))}
+        reasons += RunsProvider().refusals(before, _runs_after(before, spec, jobs, shared_account))
+        reasons += _expiry_refusals(old.runs["connection"], _expiry(spec, old.stamped_at))
+    return [*reasons, *chain_faults(starting)]
+
+
+def _expiry(spec: StackSpec, stamped_at: str | None) -> datetime | None:
+    """When the stack expires. None if it never does, or if its duration has not begun."""
+    if not isinstance(spec.expires, int):
+        return spec.expires
+    return after_stamp(stamped_at, spec.expires) if stamped_at else None
+
+
+def _runs_after(before: Props, spec: StackSpec, jobs: Sequence[JobFile], shared_account: str | None) -> Props:
+    """The inputs of `Runs` that its refusals read. A pool's id plays no part, so the old one stands in."""
+    ids = {key: link["id"] for key, link in json.loads(before["pools"]).items()}
+    pools = {key: PoolLink.of(ids.get(key, ""), pool).model_dump() for key, pool in spec.pools.items()}
+    return before | {
+        "pools": canonical_json(pools),
+        "declared": canonical_json({job.name: job.spec.on_change for job in jobs}),
+        "shared_account": shared_account,
+    }
+
+
+def _expiry_refusals(connection: str, expires: datetime | None) -> list[str]:
+    if expires is None or expires > datetime.now(UTC) or expires == Connection.parse(connection).expires:
+        return []
+    from batchyard.cloud.upkeep import busy_jobs
+
+    if not (busy := sorted(map(str, busy_jobs(clients_for(connection), lambda *_: True)))):
+        return []
+    return [
+        f"batchyard:expires comes to {expires:%Y-%m-%d %H:%M} UTC, which has passed, so it would stop these "
+        f"unfinished runs: {', '.join(busy)}. Move it on, wait for them (`batchyard wait`), or cancel them."
+    ]

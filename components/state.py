@@ -1,0 +1,143 @@
+"""Read the stack's own state from the engine, and notice an environment that the program has dropped."""
+
+import asyncio
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, Self
+from weakref import WeakKeyDictionary
+
+import grpc
+import pulumi
+from google.protobuf.json_format import MessageToDict
+from pulumi.runtime.mocks import MockMonitor
+from pulumi.runtime.proto.resource_pb2 import ResourceInvokeRequest
+from pulumi.runtime.rpc import unwrap_rpc_secret
+from pulumi.runtime.settings import get_monitor
+
+from batchyard.cloud.faults import explain
+from batchyard.errors import InputError
+
+from .deployed import Deployed, environments_in
+from .dynamic import Props
+
+_EXPORT = "batchyard:unclaimed"
+_SELF_MANAGED = "organization"  # what Pulumi calls the organization outside Pulumi Cloud
+
+
+class Refusal(InputError, pulumi.RunError):
+    """Pulumi prints it without a traceback."""
+
+
+@contextmanager
+def refusing() -> Iterator[None]:
+    """Turn an expected error into a `Refusal`."""
+    try:
+        yield
+    except InputError as error:
+        raise Refusal(*error.problems) from None
+    except Exception as error:
+        if (message := explain(error)) is None:
+            raise
+        raise Refusal(message) from None
+
+
+class StackState:
+    """The environments that were deployed when the program began. The program must claim each of them."""
+
+    # By the root resource, because the Automation API runs many programs in one process.
+    _of_program: WeakKeyDictionary[Any, Any] = WeakKeyDictionary()
+
+    def __init__(self, environments: dict[str, Deployed]) -> None:
+        self._unclaimed = environments
+        self._waiting: list[asyncio.Future[list[pulumi.Resource]]] = []
+
+    @classmethod
+    def read(cls) -> Self:
+        """Pulumi's mocks have no state, and a test's own `call` would not know the function that reads it."""
+        if get_monitor() is None or isinstance(get_monitor(), MockMonitor):
+            return cls({})
+        if (root := pulumi.runtime.get_root_resource()) not in cls._of_program:
+            cls._of_program[root] = cls(environments_in(_read_resources()))
+        return cls._of_program[root]
+
+    def claim(self, component: pulumi.Resource, opts: pulumi.ResourceOptions | None) -> Deployed:
+        """What is deployed of this environment, under its URN or one of its aliases."""
+        if not self._unclaimed:
+            return Deployed()
+        # A plain invoke waits for its arguments, so this gives the URN at once.
+        urn = pulumi.runtime.invoke("pulumi:pulumi:getResource", {"urn": component.urn}).value["urn"]
+        aliases = (opts.aliases if opts else None) or ()
+        known = [urn, *(old for old in self._unclaimed for alias in aliases if _is_alias(alias, old, urn))]
+        deployed = self._unclaimed.pop(next((u for u in known if u in self._unclaimed), urn), Deployed())
+        pulumi.export(_EXPORT, _AtProgramEnd(self) if self._unclaimed else None)
+        while self._waiting and not self._unclaimed:
+            self._waiting.pop().set_result([])
+        return deployed
+
+    def all_claimed(self) -> pulumi.Output[list[pulumi.Resource]] | None:
+        """For `depends_on`: it holds a resource back until the program has claimed every environment."""
+        if not self._unclaimed:
+            return None
+        self._waiting.append(asyncio.get_event_loop().create_future())
+        return pulumi.Output.from_input(self._waiting[-1])
+
+    def refuse_unclaimed(self) -> BaseException:
+        """The error to end with. A program that has failed already deletes nothing, and keeps its own."""
+        error = sys.exception() or Refusal(
+            *(
+                f"the program no longer declares the environment '{deployed.name}', so this would delete its "
+                "storage account, with every volume and run. Put it back, or give its old name in `aliases`. "
+                f"To delete it, run `pulumi destroy --target '{urn}' --target-dependents` first."
+                for urn, deployed in self._unclaimed.items()
+            )
+        )
+        while self._waiting:
+            self._waiting.pop().set_exception(error)
+        return error
+
+
+class _AtProgramEnd(dict[str, Any]):
+    """An export that fails the program when it is read.
+
+    Pulumi has no hook for a program's end. But it reads the exports then, and deletes what was not declared
+    only if the program succeeds.
+    """
+
+    def __init__(self, state: StackState) -> None:
+        super().__init__()
+        self._state = state
+
+    def __iter__(self) -> Iterator[str]:
+        raise self._state.refuse_unclaimed()
+
+
+def _is_alias(alias: object, old: str, new: str) -> bool:
+    if not isinstance(alias, pulumi.Alias):
+        return alias == old
+    return old.split("::", 3)[3] == (alias.name if isinstance(alias.name, str) else new.split("::", 3)[3])
+
+
+def _read_resources() -> dict[str, Props]:
+    """Every resource's outputs, by URN.
+
+    The request goes straight to the engine. `pulumi.runtime.invoke` would try to load each resource that
+    another's outputs refer to, and fail on those that the program has not declared yet.
+    """
+    monitor, organization, stack = get_monitor(), pulumi.get_organization(), pulumi.get_stack()
+    assert monitor is not None
+    name = stack if organization == _SELF_MANAGED else f"{organization}/{pulumi.get_project()}/{stack}"
+    request = ResourceInvokeRequest(tok="pulumi:pulumi:readStackResourceOutputs")
+    request.args.update({"stackName": name})
+    try:
+        resources = MessageToDict(monitor.Invoke(request))["return"]["outputs"]
+    except (grpc.RpcError, KeyError) as error:
+        cause = error.details() if isinstance(error, grpc.Call) else "the engine's answer has no resources"
+        raise InputError(
+            f"cannot read the state of the stack '{name}', so there is no telling what this would delete: "
+            f"{cause}. Check that `pulumi stack export` works, and run the command again."
+        ) from None
+    return {
+        urn: {key: unwrap_rpc_secret(value) for key, value in (resource.get("outputs") or {}).items()}
+        for urn, resource in resources.items()
+    }
