@@ -1,12 +1,11 @@
 """A run's outputs as one tree: <output>/<path>, or <task>/<output>/<path> when it has many tasks."""
 
-import logging
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from batchyard.api.notices import warn
 from batchyard.cloud.clients import Clients
-from batchyard.cloud.links import follow_link
 from batchyard.cloud.parallel import each
 from batchyard.cloud.records import RunRecord
 from batchyard.cloud.transfer import RemoteFile
@@ -36,15 +35,24 @@ class Outputs:
     def summary(self) -> dict[str, str]:
         return {"/".join(filter(None, [p.task, p.output])): p.path for p in self._places(None)}
 
-    def files(self, path: str = "", task: str | None = None) -> list[RemoteFile]:
-        """Those at or below `path`. An output's name alone selects it in every task."""
+    def files(self, path: str = "", task: str | None = None, *, quiet: bool = False) -> list[RemoteFile]:
+        """Those at or below `path`. An output's name alone selects it in every task.
+
+        A link stands for what it leads to. Unless `quiet`, a warning names whatever cannot be read.
+        """
+        found = self._find(path, task, quiet=quiet)
+        for file in () if quiet else found:
+            if problem := file.store.name_problem(file.entry.path):
+                warn(f"{file.path!r} cannot be read: {problem}.")
+        return [file for file in found if file.entry.kind != "unreadable"]
+
+    def _find(self, path: str, task: str | None, *, quiet: bool = False) -> list[RemoteFile]:
         task, output, inner = self._parse(path, task)
         places = [place for place in self._places(task) if output in ("", place.output)]
         if not output:  # a volume that is gone, or that only nodes can reach, should not hide the rest
             places = [place for place in places if self._is_readable(place.path)]
-        files = [
-            file for found in each(lambda place: list(self._list(place, inner)), places) for file in found
-        ]
+        listings = each(lambda place: list(self._list(place, inner, quiet)), places)
+        files = [file for found in listings for file in found]
         if inner and not files:
             raise InputError(f"{self.record.id} has nothing at '{path}'. `batchyard ls` lists its files.")
         return sorted(files, key=lambda file: file.path)
@@ -62,7 +70,7 @@ class Outputs:
             kept = [*([] if one_task else owner), *parts[min(named, len(parts) - 1) :]]
             return RemoteFile("/".join(kept), file.store, file.entry)
 
-        return [trim(file) for file in self.files(path, task)]
+        return [trim(file) for file in self._find(path, task)]
 
     def delete(self) -> None:
         """Those in volumes. Shared outputs have no folder of this run's, and stay."""
@@ -129,20 +137,42 @@ class Outputs:
         volume = self.clients.connection.volumes.get(name := split_volume_path(path)[0])
         return name == RUNS_SHARE or (volume is not None and volume.type != "nfs")
 
-    def _list(self, place: Place, inner: str) -> Iterator[RemoteFile]:
-        volume, root = split_volume_path(place.path)
-        store, path = self.clients.volume(volume), f"{root}/{'' if place.by_trial else inner}".strip("/")
-        single = store.stat(path) if inner and not place.by_trial else None
-        for entry in [single] if single else store.walk(path):
-            task, below = place.task, entry.path[len(root) :].lstrip("/")
-            if place.by_trial:
-                task, _, below = below.partition("/")
-            if not (below and f"{below}/".startswith(f"{inner}/".lstrip("/"))):
-                continue
+    def _list(self, place: Place, inner: str, quiet: bool) -> Iterator[RemoteFile]:
+        from batchyard.cloud.links import Volumes
+
+        def parted(path: str) -> tuple[str | None, str]:
+            """The task, and the path within its output."""
+            task, _, below = path.partition("/")
+            return (task, below) if place.by_trial else (place.task, f"{inner}/{path}".strip("/"))
+
+        def is_selected(below: str) -> bool:
+            return f"{below}/".startswith(f"{inner}/".lstrip("/"))
+
+        def may_lead_there(path: str) -> bool:
+            return is_selected(below := parted(path)[1]) or inner.startswith(f"{below}/".lstrip("/"))
+
+        volumes = Volumes(self.clients.volume, self._image_mounts(place))
+        root = "/".join(split_volume_path(place.path)).rstrip("/")
+        for found in volumes.files(root, "" if place.by_trial else inner, may_lead_there):
+            task, below = parted(found.path)
             shown = "/".join(filter(None, [task, place.output, below]))
-            if target := follow_link(store, entry, volume):
-                yield RemoteFile(shown, store, target)
-            else:
-                logging.getLogger("batchyard").warning(
-                    "warning: %r is a link to no file, and is passed over", shown
-                )
+            if found.broken and not quiet:
+                warn(f"{shown!r} is a link to no file, and is passed over: {found.broken}.")
+            elif not found.broken and below and is_selected(below):
+                yield RemoteFile(shown, found.store, found.entry)
+
+    def _image_mounts(self, place: Place) -> dict[str, str]:
+        """The volume/path at each `mount:` of the step that wrote `place`, where all its tasks saw the same."""
+        name = (place.task or MAIN_STEP) if "steps" in self.record.definition else MAIN_STEP
+        written = self.record.definition
+        own = written.get("steps", {}).get(name, {})
+        paths = {
+            "inputs": {key.removeprefix(f"{name}/"): path for key, path in self.record.inputs.items()},
+            "outputs": self.record.outputs[name],
+        }
+        return {
+            entry["mount"].rstrip("/"): path
+            for kind, known in paths.items()
+            for key, entry in (written.get(kind, {}) | own.get(kind, {})).items()
+            if entry.get("mount") and (path := known.get(key)) and not path.endswith(EACH_TRIAL)
+        }

@@ -37,17 +37,23 @@ class Mirror:
         if self.finished:
             return
         status = self.run.status()  # first, so that what a task writes just before it ends is not missed
-        files = {place: file for file in self._list(status.tasks) if (place := self._place(file.path))}
+        files = {
+            place: file
+            for file in self._list(status.tasks)
+            if (place := self._place(file.path)) and not file.store.name_problem(file.entry.path)
+        }
         each(lambda place: self._fetch(files[place], place), files, threads=8)
         self._settled = {task for task, state in status.tasks.items() if state not in ("queued", "running")}
         self.finished = status.state in FINAL
 
     def _list(self, states: dict[str, str]) -> list[RemoteFile]:
         if not self._settled:
-            return self.run.outputs.files()
+            return self.run.outputs.files(quiet=True)
         tasks = [task for task, state in states.items() if state != "queued" and task not in self._settled]
         return [
-            file for found in each(lambda task: self.run.outputs.files("", task), tasks) for file in found
+            file
+            for found in each(lambda task: self.run.outputs.files("", task, quiet=True), tasks)
+            for file in found
         ]
 
     def _place(self, path: str) -> Path | None:

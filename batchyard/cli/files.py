@@ -44,8 +44,15 @@ def download(
     Example: batchyard download ridge model --to models/
     """
     from batchyard.cli.render import show_transfer
+    from batchyard.cloud.transfer import IncompleteDownload
 
-    transfer = open_workspace(stack).run(name).download(output, to, task=task, best=best, force=force)
+    try:
+        transfer = open_workspace(stack).run(name).download(output, to, task=task, best=best, force=force)
+    except IncompleteDownload as error:
+        print_json(vars(error.transfer) | {"failed": error.failed}) if as_json else show_transfer(
+            error.transfer
+        )
+        raise
     print_json(transfer) if as_json else show_transfer(transfer)
 
 

@@ -56,12 +56,19 @@ def _prefix(path: str) -> str | None:
 
 
 def _entry(blob: Any) -> Entry:
-    return Entry(blob.name, blob.size, str(blob.etag).strip('"'))
+    return Entry(
+        blob.name, blob.size, str(blob.etag).strip('"'), "link" if _is(blob, "is_symlink") else "file"
+    )
 
 
 def _marks_folder(blob: Any) -> bool:
     """BlobFuse writes an empty blob for each folder."""
-    return blob.name.endswith("/") or (blob.metadata or {}).get("hdi_isfolder") == "true"
+    return blob.name.endswith("/") or _is(blob, "hdi_isfolder")
+
+
+def _is(blob: Any, mark: str) -> bool:
+    """The names in metadata keep their case, but it has no meaning."""
+    return any((key.lower(), value) == (mark, "true") for key, value in (blob.metadata or {}).items())
 
 
 def _missing(error: HttpResponseError) -> None:

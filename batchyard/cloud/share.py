@@ -13,10 +13,10 @@ from batchyard.cloud.parallel import each
 from batchyard.cloud.route import Route
 from batchyard.cloud.share_reader import Listed, ShareReader
 from batchyard.cloud.store import CHUNK, RETRIES, Entry, Store
-from batchyard.errors import InputError
+from batchyard.errors import BatchyardError, InputError
 
 _DRAFT = ".batchyard-upload-"
-_FORBIDDEN = set('\\:*?"<>|')
+_FORBIDDEN = set('\\:*?"<>|') | set(map(chr, range(32)))
 
 
 class Share(Store):
@@ -72,6 +72,9 @@ class Share(Store):
             if self.stat(path) is None:  # else a retry met the result of its own first try
                 raise
 
+    def name_problem(self, path: str) -> str | None:
+        return _name_problem(path)
+
     def touch(self, path: str) -> None:
         """An empty file, whose name is its message."""
         self._in_folder(path.rpartition("/")[0], lambda: self._client.get_file_client(path).create_file(0))
@@ -86,6 +89,12 @@ class Share(Store):
 
     def delete_folder(self, path: str, last: str = "") -> None:
         files, folders = self._tree(path, drafts=True)
+        for entry in files:
+            if problem := _name_problem(entry.path):
+                raise BatchyardError(
+                    f"{entry.path!r} cannot be deleted: {problem}. Remove it below .batchyard/cloud/storage "
+                    "in the project, then run the command again."
+                )
         each(self.delete, [entry.path for entry in files if entry.path != f"{path}/{last}"])
         if last:
             self.delete(f"{path}/{last}")
@@ -118,7 +127,9 @@ class Share(Store):
             for folder, items in zip(folders, listings, strict=True):
                 for item in items:
                     child = f"{folder}/{item.name}".lstrip("/")
-                    if item.is_directory:
+                    if item.is_directory and _name_problem(item.name):
+                        files.append(Entry(child, 0, _version(item), "unreadable"))
+                    elif item.is_directory:
                         levels[-1].append(child)
                     elif drafts or not item.name.startswith(_DRAFT):
                         files.append(Entry(child, item.size, _version(item)))
@@ -132,8 +143,13 @@ class Share(Store):
 
 
 def check_share_path(path: str) -> None:
-    if bad := _FORBIDDEN.intersection(path):
-        raise InputError(f"{path!r}: a file share allows no {' '.join(sorted(bad))} in names. Rename it.")
+    if problem := _name_problem(path):
+        raise InputError(f"{path!r}: {problem}. Rename it.")
+
+
+def _name_problem(path: str) -> str | None:
+    bad = sorted(c if c.isprintable() else ascii(c)[1:-1] for c in _FORBIDDEN.intersection(path))
+    return f"a file share allows no {' '.join(bad)} in names" if bad else None
 
 
 def _version(item: Any) -> str:

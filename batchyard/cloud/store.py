@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import IO, Any
+from typing import IO, Any, Literal
 
 from batchyard.cloud.parallel import each
 
@@ -24,6 +24,8 @@ class Entry:
     size: int
     version: str
     """Changes when the content does."""
+    kind: Literal["file", "link", "unreadable"] = "file"
+    """A link is one that storage marks as such. Unreadable is a folder whose name keeps it from being listed."""
 
 
 class Store(ABC):
@@ -51,6 +53,10 @@ class Store(ABC):
     @abstractmethod
     def delete(self, path: str) -> None: ...
 
+    def name_problem(self, path: str) -> str | None:
+        """Why no request can name `path`. A local job writes to a plain folder, which takes any name."""
+        return None
+
     def delete_folder(self, path: str) -> None:
         each(self.delete, [entry.path for entry in self.walk(path)])
 
@@ -65,7 +71,9 @@ class Store(ABC):
             offset += len(chunk)
 
     def tail(self, path: str, lines: int) -> str:
-        """The end of a text file, read in constant memory."""
+        """The end of a text file, read in constant memory. Where long lines do not fit, it begins with [...]."""
         entry = self.stat(path)
-        data = self.read(path, max(0, entry.size - 200 * lines)) if entry else None
-        return "\n".join((data or b"").decode(errors="replace").splitlines()[-lines:])
+        start = max(0, entry.size - 200 * lines) if entry else 0
+        data = self.read(path, start) if entry else None
+        found = (data or b"").decode(errors="replace").splitlines()
+        return ("[...]" if start and 0 < len(found) <= lines else "") + "\n".join(found[-lines:])

@@ -1,9 +1,12 @@
 """Copy files to and from storage. Nothing that differs is overwritten unless that is asked for."""
 
+import errno
 import hashlib
 import json
 import os
 import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -15,6 +18,8 @@ from batchyard.cloud.store import CHUNK, Entry, Store
 from batchyard.errors import BatchyardError, InputError
 
 _THREADS = 32  # each may hold a chunk in memory
+# What this machine can have against one file's name or place, and not against the rest.
+_FILE_ERRORS = (errno.ENAMETOOLONG, errno.EILSEQ, errno.EINVAL, errno.EISDIR, errno.ENOTDIR, errno.EEXIST)
 
 
 @dataclass(frozen=True)
@@ -35,36 +40,89 @@ class Transfer:
     bytes: int
 
 
+class _Changed(Exception):
+    """A file was deleted or rewritten while it was read. The message says which."""
+
+
+class IncompleteDownload(BatchyardError):
+    """Some files could not be fetched. All the others were."""
+
+    def __init__(self, transfer: Transfer, failed: dict[str, str]) -> None:
+        self.transfer = transfer
+        self.failed = failed
+        """Why, by path."""
+        lines = [f"  {path!r}: {reason}" for path, reason in failed.items()]
+        super().__init__("\n".join([f"{len(failed):,} file(s) or folder(s) could not be fetched:", *lines]))
+
+
 def download(files: list[RemoteFile], folder: Path, *, force: bool = False) -> Transfer:
+    """A file that cannot be fetched does not stop the others. IncompleteDownload then names it."""
     _refuse_escapes(files, folder)
     marker = read_download_marker(folder)
+    failed = {
+        file.path: f"{problem}. Give it another name in the job."
+        for file in files
+        if (problem := file.store.name_problem(file.entry.path))
+    }
 
     def is_current(file: RemoteFile) -> bool:
         target = folder / file.path
-        if not target.is_file():
-            return False
-        return marker.get(file.path) == _mark(file, target) or _same(file.store, file.entry, target)
+        with _noting_failure(file, failed):
+            if file.path not in failed and target.is_file():
+                return marker.get(file.path) == _mark(file, target) or _same(file.store, file.entry, target)
+        return False
 
     current = each(is_current, files, _THREADS) if folder.exists() else [False] * len(files)
-    wanted = [file for file, same in zip(files, current, strict=True) if not same]
+    wanted = [file for file, same in zip(files, current, strict=True) if not same and file.path not in failed]
     if not force:
         _refuse_overwrite([str(folder / file.path) for file in wanted if os.path.lexists(folder / file.path)])
     sizes: list[int] = []
 
-    def fetch(file: RemoteFile) -> None:
-        sizes.append(_fetch(file, folder / file.path))
-        marker[file.path] = _mark(file, folder / file.path)
-
-    for parent in {file.path.rpartition("/")[0] for file in wanted}:
+    @cache
+    def make_parent(parent: str) -> None:
         (folder / parent).mkdir(parents=True, exist_ok=True)
+
+    def fetch(file: RemoteFile) -> None:
+        with _noting_failure(file, failed):
+            make_parent(file.path.rpartition("/")[0])
+            sizes.append(_fetch(file, folder / file.path))
+            marker[file.path] = _mark(file, folder / file.path)
+
+    if wanted:
+        make_parent("")
     try:
         each(fetch, [file for file in wanted if file.entry.size <= CHUNK], _THREADS)
         each(fetch, [file for file in wanted if file.entry.size > CHUNK], threads=2)
     finally:
         if sizes:
             write_atomically(folder / DOWNLOAD_MARKER, json.dumps(marker).encode())
+    copied = [file.path for file in wanted if file.path not in failed]
     unchanged = [file.path for file, same in zip(files, current, strict=True) if same]
-    return Transfer(str(folder), [file.path for file in wanted], unchanged, sum(sizes))
+    transfer = Transfer(str(folder), copied, unchanged, sum(sizes))
+    if failed:
+        raise IncompleteDownload(transfer, dict(sorted(failed.items())))
+    return transfer
+
+
+@contextmanager
+def _noting_failure(file: RemoteFile, failed: dict[str, str]) -> Iterator[None]:
+    """Keep a fault of this one file in `failed`. One that would hit every file, such as an outage, is raised."""
+    from azure.core.exceptions import HttpResponseError
+
+    from batchyard.cloud.faults import code_of
+
+    try:
+        yield
+    except _Changed as error:
+        failed[file.path] = f"it was {error} during the download. Run the command again."
+    except HttpResponseError as error:
+        if error.status_code not in (400, 409):
+            raise
+        failed[file.path] = f"storage refuses it ({code_of(error)})."
+    except OSError as error:
+        if error.errno not in _FILE_ERRORS:
+            raise
+        failed[file.path] = f"it cannot be written on this machine ({error.strerror})."
 
 
 def upload(
@@ -109,7 +167,7 @@ def _fetch(file: RemoteFile, target: Path) -> int:
 def _copy(store: Store, entry: Entry, descriptor: int) -> int:
     def copy_chunk(offset: int) -> int:
         if (chunk := store.read(entry.path, offset)) is None:
-            raise BatchyardError(f"{entry.path} was deleted during the download. Run the command again.")
+            raise _Changed("deleted")
         return os.pwrite(descriptor, chunk, offset)
 
     if entry.size < CHUNK and (size := copy_chunk(0)) < CHUNK:
@@ -119,7 +177,7 @@ def _copy(store: Store, entry: Entry, descriptor: int) -> int:
     size = sum(each(copy_chunk, range(0, (before or entry).size, CHUNK), threads=4))
     after = store.stat(entry.path)
     if before is None or after is None or (after != before and after.size <= before.size):
-        raise BatchyardError(f"{entry.path} was rewritten during the download. Run the command again.")
+        raise _Changed("rewritten")
     os.ftruncate(descriptor, size)
     return size
 

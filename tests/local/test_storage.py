@@ -1,3 +1,4 @@
+import hashlib
 import os
 
 import pytest
@@ -92,11 +93,44 @@ def test_no_path_leads_out_of_its_folder(azure, tmp_path, service, method):
         "x-ms-content-length": "0",
         "x-ms-blob-type": "BlockBlob",
     }
-    for path in ("link/outside", os.path.relpath(tmp_path / "outside", azure.folder(service))):
+    # A link is a file to Azure, so nothing is below it.
+    below_link = 501 if (service, method) == ("blob", "PUT") else 404
+    climbing = os.path.relpath(tmp_path / "outside", azure.folder(service))
+    for path, status in {"link/outside": below_link, climbing: 400}.items():
         response = azure.request(method, service, f"{service}s/{path.replace('/', '%2F')}", headers=headers)
-        assert response.status_code == 400
+        assert response.status_code == status
     assert (tmp_path / "outside").read_text() == "kept"
-    assert [*azure.share.list_directories_and_files(), *azure.blobs.list_blobs()] == []
+    listed = [*azure.share.list_directories_and_files(), *azure.blobs.list_blobs()]
+    assert [entry.name for entry in listed] == ["link"]
+
+
+def test_a_link_on_a_share_is_an_xsym_file(azure, tmp_path):
+    (azure.folder("file") / "dangling").symlink_to("gone")
+    [entry] = azure.share.list_directories_and_files()
+    content = azure.share.get_file_client("dangling").download_file().readall()
+    assert (entry.size, entry.is_directory, len(content)) == (1067, False, 1067)
+
+    (kept := tmp_path / "kept").write_text("kept")
+    (azure.folder("file") / "out").symlink_to(kept)
+    file = azure.share.get_file_client("out")
+    digest = hashlib.md5(bytes(kept)).hexdigest()
+    assert (
+        file.download_file().readall().decode().rstrip(" ")
+        == f"XSym\n{len(bytes(kept)):04}\n{digest}\n{kept}\n"
+    )
+    file.upload_file(b"new")
+    azure.share.get_file_client("dangling").delete_file()
+    assert (kept.read_text(), [p.name for p in azure.folder("file").iterdir()]) == ("kept", ["out"])
+
+
+def test_a_link_in_a_container_is_a_marked_blob(azure):
+    (azure.folder("blob") / "link").symlink_to("gone")
+    [entry] = azure.blobs.list_blobs(include=["metadata"])
+    blob = azure.blobs.get_blob_client("link")
+    assert entry.metadata == blob.get_blob_properties().metadata == {"is_symlink": "true"}
+    assert (entry.size, blob.download_blob().readall()) == (4, b"gone")
+    blob.delete_blob()
+    assert not any(azure.folder("blob").iterdir())
 
 
 def test_a_blob_round_trips_in_blocks(azure):

@@ -16,10 +16,11 @@ from xml.etree import ElementTree
 
 from starlette.responses import Response
 
-from ..folders import inside, make_under, remove_tree, visible_status
+from ..folders import make_under, remove_tree
 from ..web import send_file
 from ..wire import ApiError, http_time, not_implemented
-from .call import Call, element, etag, listing, version_headers
+from .call import Call, element, etag, listing, name_element, version_headers
+from .links import is_file, link_target, send_link, stored_status
 
 # Makes checking a condition and acting on it one step.
 _changing = threading.Lock()
@@ -29,12 +30,23 @@ def _not_found() -> ApiError:
     return ApiError(404, "BlobNotFound", "The specified blob does not exist.")
 
 
+def _nested() -> ApiError:
+    return not_implemented("a blob whose name is also the folder of another")
+
+
 def _locate(call: Call) -> Path:
     if not 0 < len(call.path) <= 1024:
         raise ApiError(400, "InvalidResourceName", "A blob's name has 1 to 1024 characters.")
     if {"", "."} & set(call.path.split("/")):
         raise not_implemented("blob names that are not also file paths")
-    return inside(call.root, call.path)
+    if "\0" in call.path or ".." in (names := call.path.split("/")):
+        raise ApiError(400, "InvalidUri", "The path does not name a resource within its folder.")
+    path = call.root
+    for name in names:
+        if path.is_symlink():  # A link is a blob, so there is nothing below it.
+            raise _nested() if call.method == "PUT" else _not_found()
+        path /= name
+    return path
 
 
 def _check_conditions(call: Call, status: os.stat_result | None) -> None:
@@ -80,12 +92,12 @@ def _commit(call: Call, file: BinaryIO, draft: Path) -> Response:
     path = _locate(call)
     file.flush()
     with _changing:
-        _check_conditions(call, path.stat() if path.is_file() else None)
+        _check_conditions(call, path.lstat() if is_file(path) else None)
         try:
             make_under(call.root, call.path.rpartition("/")[0])
             draft.replace(path)
         except (FileExistsError, IsADirectoryError, NotADirectoryError):
-            raise not_implemented("a blob whose name is also the folder of another") from None
+            raise _nested() from None
     remove_tree(_blocks(call))
     return Response(None, 201, version_headers(os.fstat(file.fileno())))
 
@@ -131,15 +143,18 @@ def _get_blob(call: Call) -> Response:
         created = http_time(status.st_mtime)
         return {**version_headers(status), "x-ms-blob-type": "BlockBlob", "x-ms-creation-time": created}
 
-    return send_file(_locate(call), call.method, call.byte_range, describe, _not_found())
+    if (path := _locate(call)).is_symlink():
+        headers = describe(path.lstat()) | {"x-ms-meta-is_symlink": "true"}
+        return send_link(call, link_target(call.root, path), headers)
+    return send_file(path, call.method, call.byte_range, describe, _not_found())
 
 
 def _delete_blob(call: Call) -> Response:
     path = _locate(call)
     with _changing:
-        if not path.is_file():
+        if not is_file(path):
             raise _not_found()
-        _check_conditions(call, path.stat())
+        _check_conditions(call, path.lstat())
         path.unlink()
         with suppress(OSError):  # Folders exist only for the blobs in them.
             while (path := path.parent) != call.root:
@@ -161,8 +176,8 @@ def _walk(root: Path, within: str, prefix: str, marker: str) -> Iterator[tuple[s
             if name[: len(prefix)] == prefix[: len(name)] and name >= marker[: len(name)]:
                 yield from _walk(root, name, prefix, marker)
         elif name.startswith(prefix) and name >= marker:
-            status = visible_status(root, root / name)
-            if status and stat.S_ISREG(status.st_mode):
+            status = stored_status(root / name)
+            if status and not stat.S_ISDIR(status.st_mode):
                 yield name, status
 
 
@@ -173,23 +188,28 @@ def _entries(call: Call) -> Iterator[tuple[str, str]]:
     for name, status in _walk(call.root, "", prefix, unquote(call.query.get("marker", ""))):
         cut = name.find(delimiter, len(prefix)) if delimiter else -1
         if cut < 0:
-            yield name, _blob_entry(name, status)
+            yield name, _blob_entry(call, name, status)
         elif (group := name[: cut + len(delimiter)]) != previous:
             previous = group
             yield group, f"<BlobPrefix>{element('Name', group)}</BlobPrefix>"
 
 
-def _blob_entry(name: str, status: os.stat_result) -> str:
+def _blob_entry(call: Call, name: str, status: os.stat_result) -> str:
+    size, metadata = status.st_size, ""
+    if stat.S_ISLNK(status.st_mode):
+        size = len(link_target(call.root, call.root / name))
+        if "metadata" in call.query.get("include", "").split(","):
+            metadata = f"<Metadata>{element('is_symlink', 'true')}</Metadata>"
     properties = {
         "Creation-Time": http_time(status.st_mtime),
         "Last-Modified": http_time(status.st_mtime),
         "Etag": etag(status).strip('"'),
-        "Content-Length": status.st_size,
+        "Content-Length": size,
         "Content-Type": "application/octet-stream",
         "BlobType": "BlockBlob",
     }
     content = "".join(element(key, value) for key, value in properties.items())
-    return f"<Blob>{element('Name', name)}<Properties>{content}</Properties></Blob>"
+    return f"<Blob>{name_element(name)}<Properties>{content}</Properties>{metadata}</Blob>"
 
 
 def _list(call: Call) -> Response:

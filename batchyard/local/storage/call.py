@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from urllib.parse import quote
 from xml.sax.saxutils import escape, quoteattr
 
 from starlette.responses import Response
@@ -51,6 +52,12 @@ def version_headers(status: os.stat_result) -> dict[str, str]:
 
 def element(name: str, text: object) -> str:
     return f"<{name}>{escape(str(text))}</{name}>"
+
+
+def name_element(name: str) -> str:
+    """XML cannot carry control characters, and a task can put them in a name."""
+    encoded = f'<Name Encoded="true">{quote(name, errors="replace")}</Name>'
+    return element("Name", name) if name.isprintable() else encoded
 
 
 def xml_response(content: str, status: int = 200, headers: Mapping[str, str] | None = None) -> Response:

@@ -10,10 +10,10 @@ from urllib.parse import quote, unquote, urlsplit
 
 from starlette.responses import Response
 
-from ..folders import inside, visible_status
 from ..web import parse_range, send_file
 from ..wire import ApiError, http_time, iso_time, not_implemented
-from .call import Call, element, etag, listing, version_headers
+from .call import Call, element, etag, listing, name_element, version_headers
+from .links import SHARE_LINK_SIZE, is_directory, is_file, link_target, send_link, share_link, stored_status
 
 _ILLEGAL = re.compile(r'[":|<>*?\x00-\x1f]')
 _MAX_SIZE = 4 << 40
@@ -31,27 +31,29 @@ def _exists() -> ApiError:
     return ApiError(409, "ResourceAlreadyExists", "The specified resource already exists.")
 
 
-def _names(path: str) -> list[str]:
-    given = [name for name in re.split(r"[/\\]", path) if name]
-    names = [name.rstrip(".") for name in given]  # Azure drops trailing dots, which also rules out "..".
-    if len(path) > 2048 or any(not name or len(name) > 255 or _ILLEGAL.search(name) for name in names):
+def _names(call: Call, path: str) -> list[str]:
+    names = [name for name in re.split(r"[/\\]", path) if name]
+    # Azure drops trailing dots, unless it is asked not to.
+    if call.headers.get("x-ms-allow-trailing-dot", "").lower() != "true":
+        names = [name.rstrip(".") for name in names]
+    if len(path) > 2048 or any(
+        name in ("", ".", "..") or len(name) > 255 or _ILLEGAL.search(name) for name in names
+    ):
         raise ApiError(400, "InvalidResourceName", "The specified resource name contains invalid characters.")
     return names
 
 
-def _locate(root: Path, path: str) -> Path:
+def _locate(call: Call, path: str) -> Path:
     """Where a file or directory is, in whatever case it was made, or else where it would be."""
-    if exact := _as_written(root, _names(path)):
+    if exact := _as_written(call.root, names := _names(call, path)):
         return exact
-    found = root
-    for name in _names(path):
-        if not found.is_dir():
+    found = call.root
+    for name in names:
+        if not is_directory(found):
             raise ApiError(404, "ParentNotFound", "The specified parent path does not exist.")
         if not os.path.lexists(found / name):
             name = next((other for other in _entries(found) if other.lower() == name.lower()), name)
         found /= name
-        if found.is_symlink():
-            inside(root, found.relative_to(root).as_posix())
     return found
 
 
@@ -73,9 +75,15 @@ def _entries(folder: Path) -> list[str]:
 
 
 def _existing(call: Call, is_right_type: Callable[[Path], bool]) -> Path:
-    path = _locate(call.root, call.path)
+    path = _locate(call, call.path)
     if not is_right_type(path):
         raise _not_found()
+    return path
+
+
+def _writable(call: Call) -> Path:
+    if (path := _existing(call, is_file)).is_symlink():
+        raise not_implemented("changing part of a link")
     return path
 
 
@@ -97,7 +105,9 @@ def _size(call: Call) -> int:
 
 
 def _create_file(call: Call) -> Response:
-    path, size = _locate(call.root, call.path), _size(call)
+    path, size = _locate(call, call.path), _size(call)
+    if path.is_symlink():
+        path.unlink()
     if path.exists() and not path.is_file():
         raise _wrong_type()
     with path.open("wb") as file:
@@ -107,7 +117,7 @@ def _create_file(call: Call) -> Response:
 
 
 def _put_range(call: Call) -> Response:
-    with _existing(call, Path.is_file).open("r+b") as file:
+    with _writable(call).open("r+b") as file:
         wanted = call.byte_range or call.header("x-ms-range")
         first, length = parse_range(wanted, os.fstat(file.fileno()).st_size)
         if wanted != f"bytes={first}-{first + length - 1}":
@@ -125,23 +135,22 @@ def _put_range(call: Call) -> Response:
 def _resize_file(call: Call) -> Response:
     if "x-ms-content-length" not in call.headers:
         raise not_implemented("setting a file's properties, other than its size")
-    path = _existing(call, Path.is_file)
+    path = _writable(call)
     os.truncate(path, _size(call))
     return Response(None, 200, _describe(path.stat()))
 
 
 def _get_file(call: Call) -> Response:
-    return send_file(
-        _locate(call.root, call.path),
-        call.method,
-        call.byte_range,
-        lambda status: {**_describe(status), "x-ms-type": "File"},
-        _not_found(),
-    )
+    def describe(status: os.stat_result) -> dict[str, str]:
+        return {**_describe(status), "x-ms-type": "File"}
+
+    if (path := _locate(call, call.path)).is_symlink():
+        return send_link(call, share_link(link_target(call.root, path)), describe(path.lstat()))
+    return send_file(path, call.method, call.byte_range, describe, _not_found())
 
 
 def _delete_file(call: Call) -> Response:
-    _existing(call, Path.is_file).unlink()
+    _existing(call, is_file).unlink()
     return Response(None, 202)
 
 
@@ -150,36 +159,39 @@ def _rename(call: Call) -> Response:
     origin = unquote(urlsplit(call.header("x-ms-file-rename-source")).path)
     if not origin.startswith(share):
         raise ApiError(400, "InvalidHeaderValue", "The source of a rename must be in the same share.")
-    source, target = _locate(call.root, origin.removeprefix(share)), _locate(call.root, call.path)
-    if not (source.is_dir() if call.query.get("restype") == "directory" else source.is_file()):
+    source, target = _locate(call, origin.removeprefix(share)), _locate(call, call.path)
+    if not (is_directory(source) if call.query.get("restype") == "directory" else is_file(source)):
         raise _not_found()
     if source in target.parents or call.root in (source, target):
         raise ApiError(400, "InvalidFileOrDirectoryPathName", "A directory cannot be moved into itself.")
-    if target != source and target.exists():
-        if target.is_dir() or call.headers.get("x-ms-file-rename-replace-if-exists", "").lower() != "true":
+    if target != source and os.path.lexists(target):
+        if (
+            is_directory(target)
+            or call.headers.get("x-ms-file-rename-replace-if-exists", "").lower() != "true"
+        ):
             raise _exists()
-        if source.is_dir():
+        if is_directory(source):
             target.unlink()
-    status = source.stat()
-    source.replace(target.with_name(_names(call.path)[-1]) if target == source else target)
+    status = source.lstat()
+    source.replace(target.with_name(_names(call, call.path)[-1]) if target == source else target)
     return Response(None, 200, _describe(status))
 
 
 def _create_directory(call: Call) -> Response:
-    path = _locate(call.root, call.path)
+    path = _locate(call, call.path)
     try:
         path.mkdir()
     except FileExistsError:
-        raise (_exists() if path.is_dir() else _wrong_type()) from None
+        raise (_exists() if is_directory(path) else _wrong_type()) from None
     return Response(None, 201, _describe(path.stat()))
 
 
 def _get_directory(call: Call) -> Response:
-    return Response(None, 200, _describe(_existing(call, Path.is_dir).stat()))
+    return Response(None, 200, _describe(_existing(call, is_directory).stat()))
 
 
 def _delete_directory(call: Call) -> Response:
-    path = _existing(call, Path.is_dir)
+    path = _existing(call, is_directory)
     if path == call.root:
         raise ApiError(400, "InvalidUri", "The root directory of a share cannot be deleted.")
     try:
@@ -192,11 +204,11 @@ def _delete_directory(call: Call) -> Response:
 
 
 def _list(call: Call) -> Response:
-    folder, size = _existing(call, Path.is_dir), call.page_size
+    folder, size = _existing(call, is_directory), call.page_size
     prefix, marker = call.query.get("prefix", "").lower(), unquote(call.query.get("marker", ""))
     names = sorted(name for name in _entries(folder) if name >= marker and name.lower().startswith(prefix))
     include = call.query.get("include", "").lower().split(",")
-    statuses = ((name, visible_status(call.root, folder / name)) for name in names[:size])
+    statuses = ((name, stored_status(folder / name)) for name in names[:size])
     entries = [_entry(name, status, include) for name, status in statuses if status]
     following = quote(names[size], errors="replace") if len(names) > size else ""
     return listing(
@@ -206,17 +218,15 @@ def _list(call: Call) -> Response:
 
 def _entry(name: str, status: os.stat_result, include: list[str]) -> str:
     tag = "Directory" if stat.S_ISDIR(status.st_mode) else "File"
-    properties = [element("Content-Length", status.st_size)] if tag == "File" else []
+    size = SHARE_LINK_SIZE if stat.S_ISLNK(status.st_mode) else status.st_size
+    properties = [element("Content-Length", size)] if tag == "File" else []
     if "timestamps" in include:
         events = ("CreationTime", "LastAccessTime", "LastWriteTime", "ChangeTime")
         properties += [element(event, iso_time(status.st_mtime)) for event in events]
         properties.append(element("Last-Modified", http_time(status.st_mtime)))
     if "etag" in include:
         properties.append(element("Etag", etag(status)))
-    # XML cannot carry control characters, and a task can put them in a name.
-    encoded = f'<Name Encoded="true">{quote(name, errors="replace")}</Name>'
-    label = element("Name", name) if name.isprintable() else encoded
-    content = f"{element('FileId', status.st_ino)}{label}<Properties>{''.join(properties)}</Properties>"
+    content = f"{element('FileId', status.st_ino)}{name_element(name)}<Properties>{''.join(properties)}</Properties>"
     return f"<{tag}>{content}</{tag}>"
 
 
