@@ -1,6 +1,6 @@
 """Find a stack's runs."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
 
@@ -15,12 +15,17 @@ from batchyard.cloud.status import FINAL
 from batchyard.cloud.upkeep import stack_jobs
 from batchyard.errors import InputError, suggest
 from batchyard.plan.names import RunId
+from batchyard.text import some_of
 
 _UNFINISHED = ("queued", "running")
 _SIFT = 64  # runs read at a time, when only some will match
+_PEEK = 5000  # index entries looked at beyond the limit: one page
 
 
 class Runs(list[Run]):
+    truncated = False
+    """Whether a limit ended the listing before the oldest run that could belong in it."""
+
     @staticmethod
     def newest_first(runs: Iterable[Run]) -> "Runs":
         distinct = {run.id: run for run in runs}.values()
@@ -30,10 +35,14 @@ class Runs(list[Run]):
         return Table(each(Run.info, self))
 
     def __repr__(self) -> str:
-        return f"<{len(self)} runs: {', '.join(run.id for run in self[:10])}{', ...' * (len(self) > 10)}>"
+        older = "; older runs are left out" if self.truncated else ""
+        return (
+            f"<{len(self)} runs: {', '.join(run.id for run in self[:10])}{', ...' * (len(self) > 10)}{older}>"
+        )
 
     def _repr_html_(self) -> str:
-        return self.infos()._repr_html_()
+        older = "<p>Older runs are left out: <code>runs(None)</code> gives all.</p>" if self.truncated else ""
+        return self.infos()._repr_html_() + older
 
 
 @dataclass(frozen=True)
@@ -75,7 +84,15 @@ class Catalog:
         if limit is None:
             return self.load(self.clients.records.newest_first(), wanted)
         unfinished = in_background(lambda: self.unfinished(wanted))
-        return Runs.newest_first([*self._latest(limit, wanted), *unfinished.result()])
+        found, unread = self._latest(limit, wanted)
+        runs = Runs.newest_first([*found[:limit], *unfinished.result()])
+        listed = {run.key for run in runs}
+        # An older run is judged by its id alone: to read each one's record would cost more as history grows.
+        runs.truncated = any(run.key not in listed for run in found) or any(
+            n >= _PEEK or (key not in listed and wanted.job in (None, key.job))
+            for n, key in enumerate(unread)
+        )
+        return runs
 
     def unfinished(self, wanted: Filter = _ANY) -> Runs:
         """Those whose Batch job is open, which it still is for a moment after the run has ended."""
@@ -107,15 +124,18 @@ class Catalog:
             latest = self.named(name)
             found = [latest] if latest.id == name else of_job(name) or ([] if experiment else [latest])
             if len(found) > 1 and not (every or experiment):
-                ids = ", ".join(run.id for run in found[:10])
+                ids = some_of([run.id for run in found], 10)
                 raise InputError(f"'{name}' could mean {len(found)} runs: {ids}. Give an id, or add --all.")
             chosen += found
         return Runs.newest_first(chosen)
 
-    def _latest(self, limit: int, wanted: Filter) -> list[Run]:
-        """Unfiltered, one short page of the index is enough, however long the history."""
+    def _latest(self, limit: int, wanted: Filter) -> tuple[list[Run], Iterator[RunId]]:
+        """At least `limit` matches if there are so many, and the rest of the index.
+
+        Unfiltered, one short page of the index is enough, however long the history.
+        """
         page, step = (limit + 5, limit) if wanted == _ANY else (None, max(limit, _SIFT))
         history, found = self.clients.records.newest_first(page), []
         while len(found) < limit and (ids := list(islice(history, step))):
             found += self.load(ids, wanted)
-        return found[:limit]
+        return found, history

@@ -12,7 +12,8 @@ from batchyard.cloud.clients import Clients
 from batchyard.cloud.parallel import each
 from batchyard.cloud.records import attempt_folder
 from batchyard.cloud.status import FINAL
-from batchyard.spec.job import MAIN_STEP, JobSpec
+from batchyard.plan.definition import stored_job
+from batchyard.spec.job import MAIN_STEP
 from batchyard.spec.placement import task_gpus
 
 
@@ -69,7 +70,7 @@ def gpu_report(clients: Clients, nodes: list[NodeInfo], runs: list[Run]) -> GpuR
 def _of_run(clients: Clients, run: Run) -> tuple[GpuUse, list[_Holding]]:
     status, record, run_id = run.status(), run.record, run.key
     steps, pool = (
-        JobSpec.model_validate(record.definition).all_steps,
+        stored_job(record.definition).all_steps,
         clients.connection.pools.get(record.pool),
     )
     each_node = {name: (pool and task_gpus(step, pool.spec)) or 0 for name, step in steps.items()}

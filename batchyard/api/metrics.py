@@ -2,64 +2,143 @@
 
 import json
 import math
-from contextlib import suppress
-from dataclasses import replace
-from datetime import UTC, datetime
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+from pydantic import ValidationError
 
 from batchyard.api.html import Table
+from batchyard.api.notices import warn
+from batchyard.api.series import Series
 from batchyard.api.views import Point, TaskInfo
 from batchyard.cloud.history import ranked
 from batchyard.cloud.parallel import each
 from batchyard.cloud.records import Records, RunRecord, attempt_folder
 from batchyard.cloud.status import Status
+from batchyard.errors import InputError, suggest
 from batchyard.plan.names import RunId
 from batchyard.plan.trials import trial_params
 from batchyard.spec.sweep import Sweep
 
-_LIVE_TRIALS = 100  # running trials whose objective so far is read
+
+@dataclass(frozen=True)
+class CompactMetrics:
+    """`Metrics`, with each series in columns."""
+
+    series: dict[str, Series]
+    trials: list[TaskInfo]
+    task: str | None
+
+
+def read_metrics(
+    records: Records, run: RunId, record: RunRecord, trials: list[TaskInfo], task: str | None = None
+) -> CompactMetrics:
+    """Without `task`, a sweep gives its best trial's, and steps give all. `trials` are best first."""
+    if task is not None or trials:
+        task = task_named(record, task) if task is not None else trials[0].id
+        return CompactMetrics(read_columns(records, run, task), trials, task)
+    found = [(step, *item) for step in record.outputs for item in read_columns(records, run, step).items()]
+    uses = Counter(name for _, name, _ in found)
+    series = {name if uses[name] == 1 else f"{step}/{name}": own for step, name, own in found}
+    return CompactMetrics(series, [], None)
+
+
+def task_named(record: RunRecord, name: str) -> str:
+    """The id of a step or a trial. A trial also goes by its number."""
+    ids = record.task_ids
+    if (task := f"trial-{name}" if str(name).isdigit() and record.trials else name) not in ids:
+        hint = f"Its trials are trial-0 to {ids[-1]}." if record.trials else suggest(task, ids, "tasks")
+        raise InputError(f"{record.id} has no task '{name}'. {hint}")
+    return task
 
 
 def read_series(records: Records, run: RunId, task: str) -> dict[str, list[Point]]:
-    """Over all attempts. The last write of a step wins, and a half-written line is passed over."""
+    """`read_columns`, as plain lists."""
+    return {name: list(series.points()) for name, series in read_columns(records, run, task).items()}
+
+
+def read_columns(records: Records, run: RunId, task: str) -> dict[str, Series]:
+    """Over all attempts."""
     record = records.task(run, task)
-    by_step: dict[str, dict[float, Point]] = {}
-    for attempt in range(1, len(record.attempts) + 1 if record else 0):
-        content = b"".join(records.share.chunks(f"{attempt_folder(run, task, attempt)}/metrics.jsonl"))
-        for line in content.splitlines():
-            with suppress(ValueError, KeyError, TypeError):
-                item = json.loads(line)
-                point = Point(item["step"], item["value"], datetime.fromtimestamp(item["time"], UTC))
-                by_step.setdefault(item["name"], {})[point.step] = point
-    return {name: [points[step] for step in sorted(points)] for name, points in by_step.items()}
+    attempts = range(1, len(record.attempts) + 1 if record else 0)
+    return parse_series(
+        records.share.chunks(f"{attempt_folder(run, task, attempt)}/metrics.jsonl") for attempt in attempts
+    )
+
+
+def parse_series(files: Iterable[Iterable[bytes]]) -> dict[str, Series]:
+    """Each file comes in chunks. The last write of a step wins, and a half-written line is passed over."""
+    found: dict[str, Series] = defaultdict(Series)
+    for line in (line for chunks in files for line in _lines(chunks)):
+        try:
+            item = json.loads(line.decode())
+            point = float(item["step"]), float(item["value"]), float(item["time"])
+            found[item["name"]].add(*point)
+        except (ValueError, KeyError, TypeError):
+            continue
+    for series in found.values():
+        series.settle()
+    return dict(found)
 
 
 def list_tasks(records: Records, run: RunId, record: RunRecord, status: Status) -> Table[TaskInfo]:
     """A sweep's trials, best first; or the steps, in order."""
     if not record.trials:
         return Table(TaskInfo(task, {}, state, None) for task, state in status.tasks.items())
-    sweep = Sweep.model_validate(record.definition["sweep"])
+    written = record.definition["sweep"]
+    if not (sweep := _drawn_by(written)):
+        warn(
+            f"a newer Batchyard drew the trials of {run}, so their params are left out. Upgrade to see them."
+        )
     trials = {
         task: TaskInfo(
             task,
-            trial_params(sweep, n),
+            trial_params(sweep, n) if sweep else {},
             state,
             status.ended[task].objective if task in status.ended else None,
         )
         for n, (task, state) in enumerate(status.tasks.items())
     }
-    running = [trial for trial in trials.values() if trial.state == "running"][:_LIVE_TRIALS]
-    for trial in each(lambda trial: _with_live_objective(records, run, sweep, trial), running):
-        trials[trial.id] = trial
+    if objective := written.get("objective"):
+        running = [trial for trial in trials.values() if trial.state == "running"]
+        for trial in each(lambda trial: _with_live_objective(records, run, objective, trial), running):
+            trials[trial.id] = trial
     order = ranked(record, {task: (trial.state, trial.objective) for task, trial in trials.items()})
     return Table(trials[task] for task in order)
 
 
-def _with_live_objective(records: Records, run: RunId, sweep: Sweep, trial: TaskInfo) -> TaskInfo:
-    objective = sweep.objective
-    if not objective or not (points := read_series(records, run, trial.id).get(objective.metric)):
+def _lines(chunks: Iterable[bytes]) -> Iterator[bytes]:
+    rest = b""
+    for chunk in chunks:
+        *whole, rest = (rest + chunk).split(b"\n")
+        yield from whole
+    yield rest
+
+
+def _drawn_by(written: Mapping[str, Any]) -> Sweep | None:
+    """The keys that decide each trial's params. None if this release does not know the method or a dimension.
+
+    They are read strictly, since a default in place of an unknown value would give params that no trial had.
+    """
+    try:
+        return Sweep.model_validate(
+            {key: written[key] for key in ("space", "method", "seed") if key in written}
+        )
+    except ValidationError:
+        return None
+
+
+def _with_live_objective(
+    records: Records, run: RunId, objective: Mapping[str, Any], trial: TaskInfo
+) -> TaskInfo:
+    best = {"minimize": min, "maximize": max}.get(objective.get("goal", ""))
+    reduce = objective.get("reduce", "last")
+    if not best or reduce not in ("last", "best"):  # A newer release's rule: only its runner can apply it.
         return trial
-    numbers = [point.value for point in points if not math.isnan(point.value)]
-    best = min if objective.goal == "minimize" else max
-    return replace(
-        trial, objective=best(numbers) if objective.reduce == "best" and numbers else points[-1].value
-    )
+    if not (series := read_columns(records, run, trial.id).get(objective.get("metric", ""))):
+        return trial
+    last = series.values[-1]
+    numbers = (value for value in series.values if not math.isnan(value))
+    return replace(trial, objective=best(numbers, default=last) if reduce == "best" else last)

@@ -6,6 +6,7 @@ from typing import Any
 
 from batchyard.api.html import Table, html_table
 from batchyard.cloud.status import FINAL
+from batchyard.text import printable
 
 
 @dataclass(frozen=True)
@@ -79,7 +80,7 @@ class Metrics:
     """The trial or step that `series` belongs to."""
 
     def __repr__(self) -> str:
-        last = ", ".join(f"{name}={points[-1].value:.6g}" for name, points in self.series.items())
+        last = ", ".join(f"{printable(name)}={points[-1].value:.6g}" for name, points in self.series.items())
         return f"<Metrics {last or 'none'}{f'; {len(self.trials)} trials' if self.trials else ''}>"
 
     def _repr_html_(self) -> str:

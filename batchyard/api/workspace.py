@@ -11,6 +11,7 @@ from batchyard.api.deployment import read_connection_file, read_deployment
 from batchyard.api.gpus import GpuReport, gpu_report
 from batchyard.api.html import Table
 from batchyard.api.machines import Machines, start_logs
+from batchyard.api.notices import warn
 from batchyard.api.polling import polls
 from batchyard.api.run import Run
 from batchyard.api.selection import choose_stack
@@ -27,6 +28,14 @@ from batchyard.errors import InputError, suggest
 from batchyard.plan.names import RunId
 from batchyard.spec.project import Project
 from batchyard.spec.stack_file import StackFile
+from batchyard.text import some_of
+
+
+class _DefaultLimit(int):
+    """A limit that the caller did not choose, and so may not know of."""
+
+
+_LATEST = _DefaultLimit(20)
 
 
 class Workspace:
@@ -88,7 +97,7 @@ class Workspace:
 
     def runs(
         self,
-        limit: int | None = 20,
+        limit: int | None = _LATEST,
         *,
         job: str | None = None,
         experiment: str | None = None,
@@ -97,9 +106,13 @@ class Workspace:
     ) -> Runs:
         """The latest `limit` runs that match (None for all) and any older unfinished ones, newest first.
 
-        A tag whose value is None matches any value.
+        A tag whose value is None matches any value. The result's `truncated` says whether the limit cut it
+        short; if the limit was the default one, a warning says so too.
         """
-        return self.catalog.listed(limit, Filter(job, experiment, tags or {}, state))
+        runs = self.catalog.listed(limit, Filter(job, experiment, tags or {}, state))
+        if runs.truncated and limit is _LATEST:
+            warn(f"runs() stops at the latest {limit} runs and the unfinished ones. runs(None) gives all.")
+        return runs
 
     def current_runs(self) -> Runs:
         """The unfinished runs, and the run that `pulumi up` last made of each declared job."""
@@ -117,7 +130,11 @@ class Workspace:
         Raises TimeoutError after `timeout` seconds.
         """
         infos: dict[str, RunInfo] = {}
-        for _ in polls(timeout, ", ".join(run.id for run in runs[:5])):
+
+        def unfinished() -> str:
+            return some_of([info.id for info in infos.values() if not info.finished], 5)
+
+        for _ in polls(timeout, unfinished):
             waiting = [run for run in runs if run.id not in infos or not infos[run.id].finished]
             infos |= {info.id: info for info in each(Run.info, waiting)}
             if report:
@@ -133,7 +150,11 @@ class Workspace:
         def at_rest(pool: PoolInfo) -> bool:
             return _at_rest(pool, 0 if expires and expires <= now() else pool.min_nodes)
 
-        return next(pools for _ in polls(timeout, "the pools") if all(map(at_rest, pools := self.pools())))
+        pools: list[PoolInfo] = []
+        for _ in polls(timeout, lambda: f"the pool(s) {', '.join(p.name for p in pools if not at_rest(p))}"):
+            if all(map(at_rest, pools := self.pools())):
+                break
+        return pools
 
     def pools(self) -> Table[PoolInfo]:
         return Table(pool.info for pool in self._machines.look().values())

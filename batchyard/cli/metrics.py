@@ -4,6 +4,7 @@ import csv
 import math
 import shutil
 import sys
+from collections.abc import Iterator
 from itertools import pairwise
 from typing import TYPE_CHECKING, Annotated
 
@@ -12,9 +13,11 @@ import typer
 from batchyard.cli.options import AsJson, RunName, Stack, TaskName, open_workspace
 from batchyard.cli.output import print_json, print_table, say, warn
 from batchyard.errors import InputError, suggest
+from batchyard.text import printable
 
 if TYPE_CHECKING:
-    from batchyard.api.views import Metrics, Point
+    from batchyard.api.metrics import CompactMetrics
+    from batchyard.api.series import Series
 
 _PLOTS, _PLOT_ROWS = 4, 8
 # A braille cell is two dots wide and four high.
@@ -42,10 +45,12 @@ def metrics(
     """
     from dataclasses import replace
 
+    from batchyard.api.metrics import read_metrics
     from batchyard.cli.render import show_tasks
 
-    run = open_workspace(stack).run(name)
-    found = run.metrics(task)
+    run = (workspace := open_workspace(stack)).run(name)
+    trials = run.tasks() if run.record.trials else []
+    found = read_metrics(workspace.clients.records, run.key, run.record, trials, task)
     for metric in set(only or []) - found.series.keys():
         raise InputError(f"{run.id} has reported no '{metric}'. {suggest(metric, found.series, 'metrics')}")
     found = replace(found, series={metric: found.series[metric] for metric in only or found.series})
@@ -57,7 +62,8 @@ def metrics(
     ):
         warn(f"no trial reported the objective '{objective}'. {suggest(objective, found.series, 'metrics')}")
     if as_json:
-        print_json(found)
+        points = {metric: map(vars, series.points()) for metric, series in found.series.items()}
+        print_json(vars(found) | {"series": points})
     elif as_csv:
         _print_csv(found, as_trials=task is None and bool(found.trials))
     else:
@@ -67,20 +73,23 @@ def metrics(
         _show_series(found)
 
 
-def plot(points: list["Point"], width: int) -> list[str]:
+def plot(series: "Series", width: int) -> list[str]:
     """A line chart in braille dots. Values that are not finite are left out."""
-    finite = [point for point in points if math.isfinite(point.value)]
-    if len(finite) < 2:
+
+    def finite() -> Iterator[tuple[float, float]]:
+        return (point for point in series if math.isfinite(point[1]))
+
+    first, last = next((step for step, _ in finite()), 0), max((step for step, _ in finite()), default=0)
+    if first == last:
         return []
-    low, high = min(p.value for p in finite), max(p.value for p in finite)
-    first, last = finite[0].step, finite[-1].step
-    dots = [
+    low, high = min(value for _, value in finite()), max(value for _, value in finite())
+    dots = (
         (
-            (p.step - first) / (last - first) * (2 * width - 1),
-            (high / 2 - p.value / 2) / (high / 2 - low / 2 or 1) * (4 * _PLOT_ROWS - 1),
+            (step - first) / (last - first) * (2 * width - 1),
+            (high / 2 - value / 2) / (high / 2 - low / 2 or 1) * (4 * _PLOT_ROWS - 1),
         )
-        for p in finite
-    ]
+        for step, value in finite()
+    )
     cells = [[0] * width for _ in range(_PLOT_ROWS)]
     for (x0, y0), (x1, y1) in pairwise(dots):
         count = math.ceil(max(abs(x1 - x0), abs(y1 - y0), 1))
@@ -95,7 +104,7 @@ def plot(points: list["Point"], width: int) -> list[str]:
     return [*lines, f"{'step':>12}  {first:<{width // 2}g}{last:>{width - width // 2}g}"]
 
 
-def _show_series(found: "Metrics") -> None:
+def _show_series(found: "CompactMetrics") -> None:
     from batchyard.cli.render import number
 
     if not found.series:
@@ -104,37 +113,39 @@ def _show_series(found: "Metrics") -> None:
         )
         return
     rows = []
-    for metric, points in found.series.items():
-        values = [point.value for point in points if not math.isnan(point.value)]
-        figures = [points[-1].value, min(values, default=None), max(values, default=None)]
-        rows.append([metric, len(points), points[-1].step, *map(number, figures)])
+    for metric, series in found.series.items():
+        low, high = (
+            pick((v for v in series.values if not math.isnan(v)), default=None) for pick in (min, max)
+        )
+        rows.append([metric, len(series), series.last.step, *map(number, [series.last.value, low, high])])
     print_table(["METRIC", "VALUES", "LAST STEP", "LAST", "MIN", "MAX"], rows)
     width = max(20, min(80, shutil.get_terminal_size().columns - 16))
-    for metric, points in list(found.series.items())[:_PLOTS]:
-        if lines := plot(points, width):
+    curves = [metric for metric, series in found.series.items() if len(series) > 1]
+    for metric in curves[:_PLOTS]:
+        if lines := plot(found.series[metric], width):
             say("\n".join(["", metric, *lines]))
+    if len(curves) > _PLOTS:
+        say(f"\n{len(curves) - _PLOTS:,} more metric(s) are not drawn. Choose which with --metric NAME.")
 
 
-def _print_csv(found: "Metrics", as_trials: bool) -> None:
+def _print_csv(found: "CompactMetrics", as_trials: bool) -> None:
+    writer = csv.writer(sys.stdout, lineterminator="\n")
     if as_trials:
         rows = [["id", "state", "objective", *found.trials[0].params]]
         rows += [[trial.id, trial.state, trial.objective, *trial.params.values()] for trial in found.trials]
-    else:
-        rows = [["metric", "step", "value", "time"]]
-        rows += [
-            [name, p.step, p.value, p.time.isoformat()]
-            for name, points in found.series.items()
-            for p in points
-        ]
-    csv.writer(sys.stdout, lineterminator="\n").writerows([_cell(value) for value in row] for row in rows)
+        writer.writerows(map(_cell, row) for row in rows)
+        return
+    writer.writerow(["metric", "step", "value", "time"])
+    for name, series in found.series.items():
+        label = _cell(name)
+        writer.writerows([label, p.step, p.value, p.time.isoformat()] for p in series.points())
 
 
 def _cell(value: object) -> object:
-    """A spreadsheet would run text that begins like a formula."""
+    """A terminal would obey control codes, and a spreadsheet would run text that begins like a formula."""
     if isinstance(value, bool):
         return str(value).lower()
-    return (
-        f"'{value}"
-        if isinstance(value, str) and value.lstrip(" ").startswith(("=", "+", "-", "@", "\t", "\r"))
-        else value
-    )
+    if not isinstance(value, str):
+        return value
+    is_formula = value.lstrip(" ").startswith(("=", "+", "-", "@", "\t", "\r"))
+    return printable(f"'{value}" if is_formula else value)

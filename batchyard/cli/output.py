@@ -1,20 +1,17 @@
 """Write to the terminal. Users' text is shown as text: never as markup or control codes."""
 
-import dataclasses
 import io
-import json
-import math
-import re
 import sys
 import time
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import redirect_stdout, suppress
-from datetime import datetime
 from typing import Any
 
 import typer
 
-_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+from batchyard.cli.json_text import json_pieces
+from batchyard.text import printable
+
 _COLOURS = {
     "succeeded": "green",
     "failed": "red",
@@ -22,10 +19,6 @@ _COLOURS = {
     "queued": "yellow",
     "cancelled": "magenta",
 }
-
-
-def printable(value: object) -> str:
-    return _CONTROL.sub(lambda match: f"\\x{ord(match[0]):02x}", "" if value is None else str(value))
 
 
 def say(text: str = "", colour: str | None = None, *, err: bool = False) -> None:
@@ -41,12 +34,13 @@ def colour_of(state: str) -> str | None:
 
 
 def print_json(value: Any) -> None:
-    print(json.dumps(_plain(value), indent=2), flush=True)
+    sys.stdout.writelines(json_pieces(value))
+    print(flush=True)
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     """Nothing is wrapped or cut, so ids can be copied and lines searched."""
-    cells = [[printable(cell).replace("\n", "\\n") for cell in row] for row in rows]
+    header, *cells = [[printable(cell).replace("\n", "\\n") for cell in row] for row in (header, *rows)]
     widths = [max(map(len, column)) for column in zip(header, *cells, strict=True)]
     if any(header):
         typer.secho("  ".join(map(str.ljust, header, widths)).rstrip(), bold=True)
@@ -86,16 +80,3 @@ def repeatedly(show: Callable[[], None], watch: bool) -> None:
 class _Frame(io.StringIO):
     def isatty(self) -> bool:
         return True
-
-
-def _plain(value: Any) -> Any:
-    """JSON has no NaN or infinity, so they become null."""
-    if dataclasses.is_dataclass(value):
-        return {field.name: _plain(getattr(value, field.name)) for field in dataclasses.fields(value)}
-    if isinstance(value, dict):
-        return {key: _plain(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_plain(item) for item in value]
-    if isinstance(value, float) and not math.isfinite(value):
-        return None
-    return value.isoformat() if isinstance(value, datetime) else value

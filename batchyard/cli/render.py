@@ -88,8 +88,10 @@ def show_run(run: Run, info: RunInfo) -> None:
 
 
 def show_tasks(tasks: Sequence[TaskInfo], most: int | None = 20, objective: str = "OBJECTIVE") -> None:
-    shown = tasks[:most]
-    if not any(task.params for task in shown):
+    """Every step, or the first `most` trials."""
+    are_trials = any(task.params or re.fullmatch(r"trial-\d+", task.id) for task in tasks)
+    shown = tasks[:most] if are_trials else tasks
+    if not are_trials:
         print_table(["STEP", "STATE"], [[task.id, task.state] for task in shown])
     else:
         rows = [[t.id, t.state, number(t.objective), *map(as_text, t.params.values())] for t in shown]

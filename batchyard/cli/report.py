@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from batchyard.cli.options import Force, Stack, open_workspace
-from batchyard.cli.output import say, size_text
+from batchyard.cli.output import say, size_text, warn
 from batchyard.errors import InputError
 
 
@@ -25,6 +25,7 @@ def report(
 
     Example: batchyard report --experiment diabetes --to diabetes.html
     """
+    from batchyard.api.catalog import Runs
     from batchyard.cloud.cache import write_atomically
     from batchyard.report.page import render
 
@@ -34,14 +35,14 @@ def report(
         raise InputError(f"{to} is a folder. Name a file, such as {to / 'report.html'}.")
     workspace = open_workspace(stack)
     if names:
-        runs = list({run.id: run for run in map(workspace.run, names)}.values())
+        runs = Runs({run.id: run for run in map(workspace.run, names)}.values())
     else:
         runs = workspace.runs(None if everything else 20, experiment=experiment)
     if experiment and not runs:
         raise InputError(
             f"no run is in the experiment '{experiment}'. `batchyard status --all` lists the runs."
         )
-    page = render(workspace, runs).encode(errors="backslashreplace")
+    page = render(workspace, runs, truncated=runs.truncated).encode(errors="backslashreplace")
     if not force and to.exists() and not (to.is_file() and to.read_bytes() == page):
         raise InputError(f"{to} exists and differs. Choose another file with --to, or add --force.")
     if to.exists() and not to.is_file():  # a pipe or a device must not be renamed over
@@ -49,3 +50,5 @@ def report(
     else:
         write_atomically(to.resolve(), page)
         say(f"Wrote {to}: {len(runs)} run(s), {size_text(len(page))}.")
+    if runs.truncated:
+        warn("the report stops at the latest 20 runs and the unfinished ones. Add --all for older runs.")

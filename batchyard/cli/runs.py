@@ -1,10 +1,12 @@
 """Commands that show runs."""
 
 import sys
+from itertools import chain
 from typing import Annotated
 
 import typer
 
+from batchyard.cli.json_text import LongText
 from batchyard.cli.options import RUN_HELP, AsJson, RunName, Stack, TaskName, Watch, open_workspace, seconds
 from batchyard.cli.output import colour_of, print_json, repeatedly, say
 
@@ -41,15 +43,16 @@ def status(
             print_json(run.info()) if as_json else show_run(run, run.info())
             return
         pools = in_background(workspace.pools)
-        runs = workspace.runs(
-            None if everything else 20, experiment=experiment, tags=tags, state=state
-        ).infos()
+        runs = workspace.runs(None if everything else 20, experiment=experiment, tags=tags, state=state)
+        infos = runs.infos()
         if as_json:
-            print_json({"pools": pools.result(), "runs": runs})
+            print_json({"pools": pools.result(), "runs": infos, "truncated": runs.truncated})
             return
         show_pools(pools.result())
         say()
-        show_runs(runs)
+        show_runs(infos)
+        if runs.truncated:
+            say("The list stops at the latest 20 runs and the unfinished ones. Add --all for older runs.")
 
     repeatedly(show, watch)
 
@@ -90,6 +93,7 @@ def wait(
     """
     import time
 
+    from batchyard.api.polling import WaitTimeout
     from batchyard.cli.progress import wait_for
     from batchyard.cli.render import show_pools
 
@@ -97,7 +101,10 @@ def wait(
     runs = [workspace.run(name) for name in names] if names else workspace.current_runs()
     infos = wait_for(workspace, runs, limit, as_json=as_json)
     left = None if limit is None else round(max(0, limit - (time.monotonic() - started)))
-    rested = workspace.wait_for_pools(left) if pools else []
+    try:
+        rested = workspace.wait_for_pools(left) if pools else []
+    except WaitTimeout as error:
+        raise WaitTimeout(f"every run has ended, but {error}") from None
     if as_json:
         print_json({"pools": rested or workspace.pools(), "runs": infos})
     elif pools:
@@ -125,7 +132,8 @@ def logs(
     run = open_workspace(stack).run(name)
     pieces = run.stream_logs(follow=follow, task=task, rank=rank, attempt=attempt, setup=setup)
     if as_json:
-        print_json({"run": run.id, "log": "".join(pieces)})
+        first = next(pieces, "")  # A wrong task, rank or attempt is refused here, before anything is printed.
+        print_json({"run": run.id, "log": LongText(chain([first], pieces))})
         return
     empty = True
     for text in pieces:

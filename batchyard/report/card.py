@@ -5,7 +5,7 @@ import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from batchyard.api.metrics import read_series
+from batchyard.api.metrics import read_columns, read_metrics
 from batchyard.api.run import Run
 from batchyard.api.views import RunInfo, TaskInfo
 from batchyard.cloud.records import Records
@@ -18,10 +18,11 @@ _LOGS, _LOG_LINES = 20, 25
 def run_card(records: Records, run: Run, info: RunInfo) -> Html:
     tasks = run.tasks()
     if run.record.trials:
-        best = {trial.id: read_series(records, run.key, trial.id) for trial in tasks[:OVERLAID]}
+        best = {trial.id: read_columns(records, run.key, trial.id) for trial in tasks[:OVERLAID]}
         results = sweep_results(info.definition["sweep"], tasks, best)
     else:
-        results = [*(_steps(tasks) if run.record.has_many_tasks else []), *run_results(run.metrics().series)]
+        series = read_metrics(records, run.key, run.record, []).series
+        results = [*(_steps(tasks) if run.record.has_many_tasks else []), *run_results(series)]
     progress = counts(info.tasks) if run.record.has_many_tasks else None
     return tag(
         "article",
@@ -45,7 +46,7 @@ def _failed_logs(run: Run, failed: Sequence[str]) -> Iterator[Html]:
     for task in failed[:_LOGS]:
         if tail := run.log_tail(_LOG_LINES, task=task):
             yield tag("h4", f"The end of {task}'s log")
-            yield tag("pre", tail[-200 * _LOG_LINES :])
+            yield tag("pre", tail)
     if len(failed) > _LOGS:
         yield note(f"{len(failed) - _LOGS:,} more failed: ", tag("code", "batchyard logs RUN --task TASK"))
 

@@ -1,7 +1,7 @@
 """Line and scatter charts as inline SVG, whose size does not grow with the data."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 
@@ -16,7 +16,8 @@ _LEFT, _RIGHT, _TOP, _BOTTOM = 52, 484, 10, 166
 @dataclass(frozen=True)
 class Line:
     label: str
-    points: Sequence[XY]
+    points: Iterable[XY]
+    """Gone through more than once."""
     colour: int = 0
     """Which of the style sheet's series colours."""
 
@@ -53,14 +54,18 @@ def chart(
     title: str, across: str, lines: Sequence[Line], *, scatter: bool = False, log: bool = False
 ) -> Html:
     """The first line is drawn on top. Values that are not finite leave a gap, and are counted."""
-    finite = [point for line in lines for point in line.points if _is_finite(point)]
-    missing = sum(len(line.points) for line in lines) - len(finite)
+    left, right, low, high, missing = math.inf, -math.inf, math.inf, -math.inf, 0
+    for point in (point for line in lines for point in line.points):
+        if _is_finite(point):
+            left, right = min(left, point[0]), max(right, point[0])
+            low, high = min(low, point[1]), max(high, point[1])
+        else:
+            missing += 1
     caption = tag("figcaption", title, " ", tag("span", f"by {across}"))
     remark = note(f"{missing:,} NaN or infinite, not drawn") if missing else None
-    if not finite:
+    if left > right:
         return tag("figure", caption, remark)
-    xs, ys = zip(*finite, strict=True)
-    x, y = Axis(min(xs), max(xs), _LEFT, _RIGHT, log and min(xs) > 0), Axis(min(ys), max(ys), _BOTTOM, _TOP)
+    x, y = Axis(left, right, _LEFT, _RIGHT, log and left > 0), Axis(low, high, _BOTTOM, _TOP)
     marks = [(_dots if scatter else _curve)(line, x, y) for line in reversed(lines)]
     box, label = f"0 0 {_WIDTH} {_HEIGHT}", f"{title} by {across}"
     return tag(

@@ -18,14 +18,18 @@ class Html(str):
 def tag(name: str, /, *children: object, **attributes: object) -> Html:
     """`class_` gives `class`, and `aria_label` gives `aria-label`. A child that is None is left out."""
     written = "".join(
-        f' {key.rstrip("_").replace("_", "-")}="{escape(str(value))}"' for key, value in attributes.items()
+        f' {key.rstrip("_").replace("_", "-")}="{_text(value)}"' for key, value in attributes.items()
     )
     return Html(f"<{name}{written}>{join(children)}</{name}>")
 
 
 def join(children: Iterable[object]) -> Html:
     parts = (child for child in children if child is not None)
-    return Html("".join(p if isinstance(p, Html) else escape(_UNPRINTABLE.sub("", str(p))) for p in parts))
+    return Html("".join(p if isinstance(p, Html) else _text(p) for p in parts))
+
+
+def _text(value: object) -> str:
+    return escape(_UNPRINTABLE.sub("", str(value)))
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> Html:

@@ -20,7 +20,8 @@ _HEAD = Html(
 )
 
 
-def render(workspace: Workspace, runs: Sequence[Run]) -> str:
+def render(workspace: Workspace, runs: Sequence[Run], *, truncated: bool = False) -> str:
+    """`truncated` says that a limit left older runs out."""
     infos = each(Run.info, runs)
     # Few threads, since each holds a run's metrics in memory.
     cards = each(lambda pair: run_card(workspace.clients.records, *pair), zip(runs, infos, strict=True), 8)
@@ -30,6 +31,7 @@ def render(workspace: Workspace, runs: Sequence[Run]) -> str:
         "main",
         tag("h1", title),
         note(_summary(infos)),
+        note("Older runs are left out: ", tag("code", "batchyard report --all")) if truncated else None,
         tag("h2", "Pools"),
         *_pools(workspace.pools()),
         *([tag("h2", "Runs"), _runs(infos), *cards] if infos else []),

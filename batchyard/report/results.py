@@ -3,22 +3,23 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from batchyard.api.views import Point, TaskInfo
+from batchyard.api.series import Series
+from batchyard.api.views import TaskInfo
 from batchyard.report.chart import Line, chart
 from batchyard.report.markup import Html, badge, note, number, setting, table, tag
 
-Series = Mapping[str, Sequence[Point]]
+ByName = Mapping[str, Series]
 
 OVERLAID = 5  # as many as the style sheet has series colours
 _LEADERS, _CHARTS, _SCATTERS = 10, 12, 3
 
 
-def run_results(series: Series) -> list[Html]:
+def run_results(series: ByName) -> list[Html]:
     if not series:
         return []
     charts, more = _curves({"": series})
     rows = [
-        [name, f"{len(own):,}", number(own[-1].step), number(own[-1].value)] for name, own in series.items()
+        [name, f"{len(own):,}", number(own.last.step), number(own.last.value)] for name, own in series.items()
     ]
     figures = [tag("div", *charts, class_="charts")] if charts else []
     return [
@@ -30,24 +31,29 @@ def run_results(series: Series) -> list[Html]:
 
 
 def sweep_results(
-    sweep: Mapping[str, Any], trials: Sequence[TaskInfo], best: Mapping[str, Series]
+    sweep: Mapping[str, Any], trials: Sequence[TaskInfo], best: Mapping[str, ByName]
 ) -> list[Html]:
     """`trials` are best first, and `best` holds the series of the first few."""
     objective = sweep.get("objective") or {}
     charts, more = _curves(best)
     legend = [tag("p", *(_keyed(task, n) for n, task in enumerate(best)), class_="legend")] if charts else []
-    charts += list(_scatters(sweep, trials, objective.get("metric", "")))[:_SCATTERS]
+    if charts and len(trials) > len(best):
+        more.append(note(f"The curves are those of the best {len(best)} of {len(trials):,} trials."))
+    scatters = list(_scatters(sweep, trials, objective.get("metric", "")))
+    if len(scatters) > _SCATTERS:
+        more.append(note(f"{len(scatters) - _SCATTERS:,} more params are not drawn."))
+    charts += scatters[:_SCATTERS]
     figures = [tag("h4", "Metrics"), *legend, tag("div", *charts, class_="charts"), *more] if charts else []
     return [*figures, *_leaderboard(trials, objective)]
 
 
-def _curves(tasks: Mapping[str, Series]) -> tuple[list[Html], list[Html]]:
+def _curves(tasks: Mapping[str, ByName]) -> tuple[list[Html], list[Html]]:
     """A chart for each metric with more than one value, and a note of any that were left out."""
     names = list({name: None for own in tasks.values() for name, points in own.items() if len(points) > 1})
 
     def lines(name: str) -> list[Line]:
         return [
-            Line(task or name, [(point.step, point.value) for point in own[name]], colour)
+            Line(task or name, own[name], colour)
             for colour, (task, own) in enumerate(tasks.items())
             if name in own
         ]
@@ -58,7 +64,7 @@ def _curves(tasks: Mapping[str, Series]) -> tuple[list[Html], list[Html]]:
 
 def _scatters(sweep: Mapping[str, Any], trials: Sequence[TaskInfo], metric: str) -> Iterator[Html]:
     """The objective against each numeric param."""
-    for name, choices in sweep["space"].items():
+    for name, choices in sweep["space"].items() if trials[0].params else ():
         points = [(trial.params[name], trial.objective) for trial in trials if trial.objective is not None]
         tried = [value for value, _ in points]
         if all(type(value) in (int, float) for value in tried) and len(set(tried)) > 1:
@@ -69,7 +75,7 @@ def _scatters(sweep: Mapping[str, Any], trials: Sequence[TaskInfo], metric: str)
 
 def _leaderboard(trials: Sequence[TaskInfo], objective: Mapping[str, str]) -> Iterator[Html]:
     metric = objective.get("metric")
-    yield tag("h4", f"Leaderboard, to {objective['goal']} {metric}" if metric else "Trials")
+    yield tag("h4", f"Leaderboard, to {objective.get('goal')} {metric}" if metric else "Trials")
     if metric and all(t.objective is None for t in trials) and any(t.state == "succeeded" for t in trials):
         yield tag("p", f"No trial reported the objective '{metric}'.", class_="problem")
     rows = [
