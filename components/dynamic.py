@@ -2,7 +2,7 @@
 
 Pulumi stores each provider in state as its import path. So a provider's module and class names are a
 stored format, and it has no fields. The process that runs the providers starts in every preview, so their
-modules import specs and SDKs only when something has changed.
+modules import specs and SDKs only when they need them.
 """
 
 import json

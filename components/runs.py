@@ -114,7 +114,11 @@ class RunsProvider(Provider):
 
             announce_restarts(_olds["connection"], replaced)
         keys = ("connection", "pools", "declared", "roles", "firewall", "shared_account")
-        return DiffResult(changes=any(_olds.get(key) != _news.get(key) for key in keys))
+        if any(_olds.get(key) != _news.get(key) for key in keys):
+            return DiffResult(changes=True)
+        from .runs_actions import has_leftovers
+
+        return DiffResult(changes=has_leftovers(_olds["connection"]))
 
     @plain_errors
     def create(self, props: Props) -> CreateResult:

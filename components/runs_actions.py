@@ -2,20 +2,27 @@
 
 import json
 
+from azure.core.exceptions import AzureError
+
 from batchyard.cloud.connection import Connection, PoolLink
 from batchyard.cloud.cost import record_pools
 from batchyard.cloud.expiry import recap_jobs
+from batchyard.cloud.faults import explain
+from batchyard.cloud.moving import pool_of
 from batchyard.cloud.parallel import each
+from batchyard.cloud.records import Records
 from batchyard.cloud.upkeep import (
     busy_jobs,
-    move_to_current_pools,
-    pool_of,
+    needs_repair,
+    repair_jobs,
     retire,
     stack_jobs,
     stranded_runs,
     unless_account_is_gone,
 )
+from batchyard.errors import BatchyardError
 from batchyard.plan.names import RunId
+from batchyard.spec.stack import RUNS_SHARE
 
 from .dynamic import Props, clients_for, tell
 from .readiness import wait_for_access
@@ -38,21 +45,43 @@ def announce_restarts(connection: str, pools: set[str]) -> None:
         tell(f"The pool '{pool}' will be replaced. {effect}")
 
 
-def settle(props: Props) -> None:
+def has_leftovers(connection: str) -> bool:
+    """Whether an interrupted command has left something for this `up` to put right, though nothing was edited."""
+    clients = clients_for(connection)
+    try:
+        jobs = stack_jobs(clients, unfinished=True)
+        stuck = [str(run) for run, job in jobs.items() if needs_repair(clients, job)]
+        if stuck:
+            tell(f"An interrupted command left these runs stuck, and `up` repairs them: {', '.join(stuck)}")
+            return True
+        published = Records(clients.share(RUNS_SHARE, retry_total=1)).connection()
+    except (AzureError, BatchyardError) as error:
+        # Whoever previews may have no data role, or no route to storage.
+        tell(f"Could not look for runs that an interrupted command left stuck: {explain(error)}")
+        return False
+    if published and published.to_json() == clients.connection.to_json():
+        return False
+    tell("The connection on the runs share is not the stack's, and `up` writes it again.")
+    return True
+
+
+def settle(props: Props, had_expiry: bool = False) -> None:
+    """Publish the connection, and bring the unfinished jobs into line with it."""
     clients = clients_for(props["connection"])
     wait_for_access(clients, grants_batch_role=props.get("grants_batch_role", True))
+    published = clients.records.connection()
+    # A submission reads this file after it has made its job. So either it sees the new pools, or we see its job.
     clients.records.save_connection(clients.connection)
     record_pools(clients)
-    move_to_current_pools(clients)
+    repair_jobs(clients)
+    if had_expiry or clients.connection.expires or (published and published.expires):
+        recap_jobs(clients)
 
 
 def follow_edit(olds: Props, news: Props) -> None:
-    old, new = Connection.parse(olds["connection"]), Connection.parse(news["connection"])
-    settle(news)
+    settle(news, had_expiry=Connection.parse(olds["connection"]).expires is not None)
     if _moves_account(olds, news):  # the one that the stack leaves may live on
         retire_all(olds, "stopped by Pulumi: the stack moved to another Batch account")
-    if old.expires != new.expires:
-        recap_jobs(clients_for(news["connection"]))
 
 
 def retire_all(props: Props, reason: str) -> None:

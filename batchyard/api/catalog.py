@@ -11,6 +11,7 @@ from batchyard.api.views import RunInfo
 from batchyard.cloud.clients import Clients
 from batchyard.cloud.history import find_run
 from batchyard.cloud.parallel import each, in_background
+from batchyard.cloud.records import RunRecord
 from batchyard.cloud.status import FINAL
 from batchyard.cloud.upkeep import stack_jobs
 from batchyard.errors import InputError, suggest
@@ -81,9 +82,10 @@ class Catalog:
     def listed(self, limit: int | None, wanted: Filter) -> Runs:
         if wanted.state in _UNFINISHED:
             return self.unfinished(wanted)
-        if limit is None:
-            return self.load(self.clients.records.newest_first(), wanted)
         unfinished = in_background(lambda: self.unfinished(wanted))
+        if limit is None:
+            everything = self.load(self.clients.records.newest_first(), wanted)
+            return Runs.newest_first([*unfinished.result(), *everything])
         found, unread = self._latest(limit, wanted)
         runs = Runs.newest_first([*found[:limit], *unfinished.result()])
         listed = {run.key for run in runs}
@@ -96,11 +98,16 @@ class Catalog:
 
     def unfinished(self, wanted: Filter = _ANY) -> Runs:
         """Those whose Batch job is open, which it still is for a moment after the run has ended."""
-        return self.load(stack_jobs(self.clients, unfinished=True), wanted)
+        jobs = stack_jobs(self.clients, unfinished=True)
+        return self.load(
+            jobs, wanted, {key: RunRecord.standing_in_for(key, job) for key, job in jobs.items()}
+        )
 
-    def load(self, ids: Iterable[RunId], wanted: Filter = _ANY) -> Runs:
+    def load(
+        self, ids: Iterable[RunId], wanted: Filter = _ANY, stand_ins: Mapping[RunId, RunRecord] | None = None
+    ) -> Runs:
         def load_one(key: RunId) -> Run | None:
-            record = self.clients.records.run(key)
+            record = self.clients.records.run(key) or (stand_ins or {}).get(key)
             run = record and Run(self.clients, self.machines, key, record)
             return run if run and wanted.matches(run) else None
 

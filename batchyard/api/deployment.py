@@ -72,5 +72,5 @@ def read_connection_file(path: Path, project: Path | str | None) -> tuple[Client
         with suppress(InputError):
             found = found or Project.find(start)
     clients = Clients(connection, found)
-    clients.connection = clients.records.connection() or connection
+    clients.refresh()
     return clients, found

@@ -35,7 +35,11 @@ class Machines:
     def look(self, max_age: float = 0) -> dict[str, PoolState]:
         with self._lock:
             if self._known is None or time.monotonic() - self._known[0] >= max_age:
-                self._known = (time.monotonic(), self._describe())
+                before, pools = self._clients.connection, self._describe()
+                if any(pool.info.allocation_state == "missing" for pool in pools.values()):
+                    self._clients.refresh()  # It may have been replaced since the workspace was opened.
+                    pools = pools if self._clients.connection == before else self._describe()
+                self._known = (time.monotonic(), pools)
             return self._known[1]
 
     def _describe(self) -> dict[str, PoolState]:

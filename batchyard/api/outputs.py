@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
 
 from batchyard.api.notices import warn
 from batchyard.cloud.clients import Clients
@@ -71,25 +70,6 @@ class Outputs:
             return RemoteFile("/".join(kept), file.store, file.entry)
 
         return [trim(file) for file in self._find(path, task)]
-
-    def delete(self) -> None:
-        """Those in volumes. Shared outputs have no folder of this run's, and stay."""
-        own = f"/{self.record.job}/{self.record.id}"
-        roots = {p.path[: p.path.rindex(own) + len(own)] for p in self._places(None) if own in p.path}
-        shared = {
-            o.get("path")
-            for step in self._written_steps()
-            for o in step.get("outputs", {}).values()
-            if o.get("shared")
-        }
-        for root in roots:
-            volume, path = split_volume_path(root)
-            holds_shared = any(str(other).strip("/").startswith(root) for other in shared)
-            if volume != RUNS_SHARE and self._is_readable(root) and not holds_shared:
-                self.clients.volume(volume).delete_folder(path)
-
-    def _written_steps(self) -> list[dict[str, Any]]:
-        return [self.record.definition, *self.record.definition.get("steps", {}).values()]
 
     def _parse(self, path: str, task: str | None) -> tuple[str | None, str, str]:
         parts = [part for part in path.split("/") if part not in ("", ".")]

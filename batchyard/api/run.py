@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
+from batchyard.api.deleting import erase, users_of
 from batchyard.api.html import Table
 from batchyard.api.logs import LogReader
 from batchyard.api.machines import Machines, PoolState
@@ -17,7 +18,7 @@ from batchyard.cloud import upkeep
 from batchyard.cloud.clients import Clients
 from batchyard.cloud.history import best_trial
 from batchyard.cloud.records import RunRecord, attempt_folder, now
-from batchyard.cloud.status import FINAL, UNSUBMITTED, Observer, Status
+from batchyard.cloud.status import DISABLED, FINAL, MOVING, UNSUBMITTED, Observer, Status
 from batchyard.cloud.transfer import Transfer, download
 from batchyard.errors import InputError, suggest
 from batchyard.plan.names import RunId
@@ -50,12 +51,17 @@ class Run:
     def status(self) -> Status:
         """What storage and Batch say now. `info` is its stable, public form."""
         status = self._final or Observer(self._clients, self._clients.records, self.key, self.record).status()
+        # Tasks come after the record. So if that is still missing now, what we saw above was right.
+        if self.record.is_stand_in and (record := self._clients.records.run(self.key)):
+            self.record, self.outputs = record, Outputs(self._clients, record)
+            return self.status()
         self._final = status if status.recorded else None
         return status
 
     def info(self) -> RunInfo:
         status, reason = (status := self.status()), status.reason
-        if status.state == "queued" and reason != UNSUBMITTED and (pool := self._pool()):
+        if status.state == "queued" and reason not in (UNSUBMITTED, MOVING, DISABLED):
+            pool = self._machines.look(max_age=3).get(self.record.pool)
             reason = why_waiting(pool, nodes_needed(self.record)).summary
         # A finished task of a run with many is in `ended`; any other that we know of, in `records`.
         attempts = [
@@ -90,8 +96,8 @@ class Run:
     def why(self) -> Diagnosis:
         """Why it waits, or ended as it did."""
 
-        def pool() -> PoolState:
-            return self._machines.look()[self.record.pool]
+        def pool() -> PoolState | None:
+            return self._machines.look().get(self.record.pool)
 
         return diagnose(self.record, self.status(), pool, lambda: self.log_tail(40))
 
@@ -190,13 +196,12 @@ class Run:
         return self.info()
 
     def delete(self) -> None:
-        """Stop it, and erase its record, its logs and its outputs, except shared ones."""
-        self._clients.batch.delete_job(self._clients.connection.job_id(self.key))
-        self.outputs.delete()
-        self._clients.records.erase(self.key, self.record)
+        """Stop it, and erase its record, its logs and its outputs, except shared ones.
 
-    def _pool(self) -> PoolState | None:
-        return self._machines.look(max_age=3).get(self.record.pool)
+        Refused while an unfinished run uses those outputs.
+        """
+        users_of(self._clients, [self.record])
+        erase(self._clients, self.key, self.record)
 
     def _task(self, name: str) -> str:
         ids = self.record.task_ids

@@ -12,7 +12,9 @@ from batchyard.cloud.code import open_code
 from batchyard.cloud.records import RunRecord
 from batchyard.cloud.submit import Submission
 from batchyard.errors import InputError
+from batchyard.plan.chains import chain_faults
 from batchyard.plan.definition import definition_of
+from batchyard.plan.pool import runs_own_start_task
 from batchyard.plan.requests import CLI
 from batchyard.spec.job_file import JobFile, load_job
 from batchyard.spec.load import place
@@ -31,6 +33,7 @@ def prepare(
     resumed: RunRecord | None,
 ) -> Iterator[list[Submission]]:
     """Load and check all of the jobs before any is submitted. Each param is set wherever it is declared."""
+    clients.refresh()  # A workspace in a notebook can be days old.
     connection = clients.connection
     overrides = stack_file.parse().overrides if stack_file else connection.overrides
     folders = [_folder(project, name) for name in names]
@@ -42,13 +45,9 @@ def prepare(
         anywhere = {name for job in jobs for name in _declared(job)}
         own = [{k: v for k, v in params.items() if k in _declared(job) or k not in anywhere} for job in jobs]
         jobs = [load(values) for load, values in zip(loaders, own, strict=True)]
-    read_only = [name for name, volume in connection.volumes.items() if volume.read_only]
-    offer = Offer(
-        {k: pool.spec for k, pool in connection.pools.items()},
-        connection.volumes,
-        read_only,
-        connection.secrets,
-    )
+    if faults := chain_faults({job.name: job.spec for job in jobs}):
+        raise InputError(*faults)
+    offer = _offer(clients)
     with ExitStack() as opened:
         submissions = []
         for job in [place(job, offer) for job in jobs]:
@@ -62,6 +61,19 @@ def prepare(
         for submission in submissions:
             submission.check()
         yield submissions
+
+
+def _offer(clients: Clients) -> Offer:
+    """What the deployed stack has for jobs, as `validate` would find it in the stack file."""
+    connection = clients.connection
+    pools = {name: link.spec for name, link in connection.pools.items()}
+    for name, pool in pools.items():
+        # The connection leaves start tasks out. On a bare image, one may install Docker or pip, so Batch is asked.
+        for found in clients.batch.pools(connection.pools[name].id) if pool.os_image.is_bare else ():
+            if runs_own_start_task(command := found.get("startTask", {}).get("commandLine", "")):
+                pools[name] = pool.model_copy(update={"start_task": command})
+    read_only = [name for name, volume in connection.volumes.items() if volume.read_only]
+    return Offer(pools, connection.volumes, read_only, connection.secrets)
 
 
 def _folder(project: Project | None, name: str | Path) -> Path:
@@ -83,6 +95,8 @@ def _declared(job: JobFile) -> set[str]:
 
 
 def _check_resume(job: JobFile, earlier: RunRecord) -> None:
+    if earlier.is_stand_in:
+        raise InputError(f"{earlier.id} never started, so there is nothing to resume.")
     sweep = job.spec.sweep
     drawn = {"space", "method", "seed"}
     now = sweep and sweep.model_dump(mode="json", exclude_defaults=True, include=drawn)

@@ -42,6 +42,8 @@ class RunInfo:
     submitted_at: datetime = field(repr=False)
     started_at: datetime | None = field(repr=False)
     finished_at: datetime | None = field(repr=False)
+    submitter: str | None = None
+    """Who submitted it; for a declared job, who ran `pulumi up`. None if that was not recorded."""
 
     @property
     def finished(self) -> bool:

@@ -7,7 +7,7 @@ from datetime import timedelta
 from batchyard.api.machines import PoolState
 from batchyard.api.views import Diagnosis
 from batchyard.cloud.records import AttemptRecord, RunRecord
-from batchyard.cloud.status import DEADLINE, EXPIRED, UNSUBMITTED, Status
+from batchyard.cloud.status import DEADLINE, DISABLED, EXPIRED, MOVING, UNSUBMITTED, Status
 from batchyard.plan.definition import stored_job
 from batchyard.spec.sizes import find_size
 from batchyard.spec.stack_checks import SCALING_INTERVAL
@@ -27,8 +27,24 @@ _CAUSES = {
     "gpu": ("gpu_missing", "Use an os_image whose driver suits the size, or pin its version."),
     "mount": ("mount_failed", "Check the pool's mounts, and that the volume still exists."),
     "input": ("input_missing", "Put the data back, or correct the input's path."),
+    "output": (
+        "output_taken",
+        "Submit it again, which gives it another id; or give the output another path.",
+    ),
+    "sigpipe": (
+        "broken_pipe",
+        "A reader such as `head` ended before its writer. If that is meant, begin with `set +o pipefail`.",
+    ),
     "lost": ("runner_killed", "Check the node for lack of memory, then submit again."),
     None: ("command_failed", "Read `batchyard logs {run}`."),
+}
+_HELD_UP = {
+    UNSUBMITTED: (
+        "submission_unfinished",
+        "Repeat the `pulumi up` or `batchyard submit`. If it is no longer wanted, run `batchyard cancel {run}`.",
+    ),
+    MOVING: ("move_unfinished", "Unless a `pulumi up` is under way, run one: it finishes the move."),
+    DISABLED: ("job_disabled", "Enable the job in the Azure portal, or run `batchyard cancel {run}`."),
 }
 _IN_THE_LOG = {
     "memory": re.compile(r"out of memory|OutOfMemoryError|MemoryError|Cannot allocate memory|OOM when", re.I),
@@ -36,8 +52,11 @@ _IN_THE_LOG = {
 }
 
 
-def why_waiting(pool: PoolState, nodes_needed: int) -> Diagnosis:
-    """Why a queued task has no node."""
+def why_waiting(pool: PoolState | None, nodes_needed: int) -> Diagnosis:
+    """Why a queued task has no node. `pool` is None if the stack has none of that name any more."""
+    if pool is None:
+        step = "Put the pool back and run `pulumi up`, or run `batchyard cancel {run}`."
+        return Diagnosis("pool_missing", "its pool is no longer in the stack", [], step)
     info, name = pool.info, f"pool '{pool.info.name}'"
     sizes = f"{name} has {len(pool.nodes)} node(s) of a target of {info.target_nodes} and a maximum of {info.max_nodes}"
     if info.allocation_state == "missing":
@@ -63,7 +82,7 @@ def why_waiting(pool: PoolState, nodes_needed: int) -> Diagnosis:
 
 
 def diagnose(
-    record: RunRecord, status: Status, pool: Callable[[], PoolState], tail: Callable[[], str]
+    record: RunRecord, status: Status, pool: Callable[[], PoolState | None], tail: Callable[[], str]
 ) -> Diagnosis:
     attempts = [attempt for task in status.records.values() for attempt in task.attempts]
     history = [
@@ -85,14 +104,13 @@ def nodes_needed(record: RunRecord) -> int:
 
 
 def _why_unfinished(
-    record: RunRecord, status: Status, pool: Callable[[], PoolState], restarted: bool
+    record: RunRecord, status: Status, pool: Callable[[], PoolState | None], restarted: bool
 ) -> Diagnosis:
     running = [task for task, state in status.tasks.items() if state == "running"]
     queued = [task for task, state in status.tasks.items() if state == "queued"]
-    if status.reason == UNSUBMITTED:
-        return Diagnosis(
-            "submission_unfinished", status.reason, [], "Repeat the `pulumi up` or `batchyard submit`."
-        )
+    if status.reason in _HELD_UP:
+        cause, step = _HELD_UP[status.reason]
+        return Diagnosis(cause, status.reason, [], step)
     if not running:
         return why_waiting(pool(), nodes_needed(record))
     if queued and not record.trials:
@@ -105,9 +123,8 @@ def _why_unfinished(
         ]:
             step = f"Wait, or follow it: `batchyard logs {{run}} --task {running[0]} -f`."
             return Diagnosis("waiting_on_step", f"waiting on the step {', '.join(running)}", evidence, step)
-    if queued and (
-        trouble := _broken_nodes(state := pool()) or _failed_growth(state, f"{len(queued)} task(s) wait")
-    ):
+    state = pool() if queued else None
+    if state and (trouble := _broken_nodes(state) or _failed_growth(state, f"{len(queued)} task(s) wait")):
         return trouble
     if restarted:
         step = "Nothing to do if the job resumes from a checkpoint in its outputs. To avoid it, set `spot: false`."

@@ -1,5 +1,7 @@
 """Commands that start, stop and erase runs."""
 
+import sys
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -9,6 +11,7 @@ from batchyard.cli.output import print_json, print_table, say, warn
 from batchyard.errors import InputError
 
 if TYPE_CHECKING:
+    from batchyard.api.run import Run
     from batchyard.cloud.submit import Submission
 
 _MANY_TASKS = 100
@@ -73,20 +76,26 @@ def cancel(
     names: RunNames = None,
     every: Every = False,
     experiment: Experiment = None,
-    yes: Annotated[bool, typer.Option("--yes", "-y", hidden=True)] = False,
+    yes: Yes = False,
     stack: Stack = None,
     as_json: AsJson = False,
 ) -> None:
     """Stop runs. Commands get SIGTERM and 30 seconds; logs and outputs stay.
 
+    At a terminal, it asks before it stops other people's runs.
+
     Example: batchyard cancel --experiment cifar
     """
     from batchyard.cli.render import show_change
     from batchyard.cloud.parallel import each
+    from batchyard.cloud.status import FINAL
 
-    runs = open_workspace(stack).catalog.select(
-        names or [], every=every, experiment=experiment, unfinished=True
-    )
+    workspace = open_workspace(stack)
+    runs = workspace.catalog.select(names or [], every=every, experiment=experiment, unfinished=True)
+    if theirs := _of_others([run for run in runs if run.state not in FINAL], workspace.clients.caller):
+        warn(f"this stops runs that are not yours: {theirs}")
+        # A script has nobody to ask, and goes ahead.
+        confirm("Stop them too?", yes or not sys.stdin.isatty())
     infos = each(lambda run: run.cancel(), runs)
     if as_json:
         print_json({"runs": infos})
@@ -109,18 +118,32 @@ def delete(
 
     Example: batchyard delete ridge-1a2b3c4d-1
     """
+    from batchyard.api.deleting import erase, users_of
     from batchyard.cloud.parallel import each
 
-    runs = open_workspace(stack).catalog.select(
-        names or [], every=every, experiment=experiment, unfinished=False
-    )
-    ids = [run.id for run in runs]
-    if runs:
-        confirm(f"Erase {len(ids)} run(s) with their logs and outputs ({', '.join(ids[:10])})?", yes)
-    each(lambda run: run.delete(), runs, threads=4)
-    print_json({"deleted": ids}) if as_json else say(
-        f"Deleted {', '.join(ids)}." if ids else "No run matches."
-    )
+    workspace = open_workspace(stack)
+    runs = workspace.catalog.select(names or [], every=every, experiment=experiment, unfinished=False)
+    clients, ids, records = workspace.clients, [run.id for run in runs], [run.record for run in runs]
+    users = users_of(clients, records)
+    for source, readers in users.items():
+        warn(f"the outputs of {source} were used by {', '.join(readers)}")
+    if theirs := _of_others(runs, clients.caller):
+        warn(f"this erases runs that are not yours: {theirs}")
+    if runs and not yes:
+        more = f" and {len(ids) - 10:,} more" if len(ids) > 10 else ""
+        confirm(f"Erase {len(ids)} run(s) with their logs and outputs ({', '.join(ids[:10])}{more})?", yes)
+        users_of(clients, records)  # A run may have been submitted while the question was open.
+    each(lambda run: erase(clients, run.key, run.record), runs, threads=4)
+    if as_json:
+        print_json({"deleted": ids, "used_by": users})
+    else:
+        say(f"Deleted {', '.join(ids)}." if ids else "No run matches.")
+
+
+def _of_others(runs: Sequence["Run"], caller: str) -> str:
+    """Those of the runs that `caller` is not known to have submitted, each with its submitter."""
+    others = [run for run in runs if run.record.submitter != caller]
+    return ", ".join(f"{run.id} ({run.record.submitter or 'submitter unknown'})" for run in others)
 
 
 def _params(values: list[str]) -> dict[str, str]:

@@ -49,9 +49,10 @@ def show_runs(runs: list[RunInfo]) -> None:
         say("No runs.")
         return
     rows = [
-        [run.id, run.state, run.pool, _when(run.submitted_at), _duration(run), _note(run)] for run in runs
+        [run.id, run.state, run.pool, _when(run.submitted_at), run.submitter, _duration(run), _note(run)]
+        for run in runs
     ]
-    print_table(["RUN", "STATE", "POOL", "SUBMITTED", "TIME", "NOTE"], rows)
+    print_table(["RUN", "STATE", "POOL", "SUBMITTED", "BY", "TIME", "NOTE"], rows)
 
 
 def show_run(run: Run, info: RunInfo) -> None:
@@ -67,6 +68,7 @@ def show_run(run: Run, info: RunInfo) -> None:
         "preemptions": info.preemptions or None,
         "tasks": counts(info.tasks) if run.record.has_many_tasks else None,
         "resumed from": info.resumed_from,
+        "submitter": info.submitter,
         "submitted": _when(info.submitted_at),
         "started": _when(info.started_at),
         "finished": _when(info.finished_at),

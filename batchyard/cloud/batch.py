@@ -15,15 +15,15 @@ from azure.core.rest import HttpRequest, HttpResponse
 from pydantic_core import to_json
 
 from batchyard.cloud.batch_json import ENDED, Json, state_of
-from batchyard.cloud.faults import code_of, status_of
+from batchyard.cloud.faults import TaskRefused, code_of, status_of
 from batchyard.cloud.parallel import each, wait_until
 from batchyard.cloud.route import Route
-from batchyard.errors import BatchyardError
 
 API_VERSION = "2026-10-01"
 
 _MAX_TASKS, _MAX_BYTES = 100, 1_000_000
 _PATIENCE = 20 * 60  # a job release task alone may take 15 minutes
+_SERVER_ERROR_PATIENCE = 5 * 60
 
 
 class _Retries(RetryPolicy):
@@ -103,23 +103,16 @@ class Batch:
         self._try("DELETE", f"/jobs/{job_id}", None, tolerate=("JobNotFound", "JobBeingDeleted"))
         wait_until(lambda: self.job(job_id) is None, _PATIENCE, f"Batch to delete the job {job_id}")
 
-    def move_job(self, job_id: str, pool_id: str) -> None:
-        """Restart a job's tasks in another pool. Each step follows the job's state, so it can be resumed."""
+    def set_metadata(self, job_id: str, metadata: dict[str, str]) -> None:
+        """Replace all of the job's metadata."""
+        self.update_job(job_id, {"metadata": [{"name": name, "value": v} for name, v in metadata.items()]})
 
-        def step() -> bool:
-            job = self.job(job_id)
-            if job is None or state_of(job) in ENDED:
-                return True
-            arrived = job["poolInfo"]["poolId"].lower() == pool_id.lower()
-            if state_of(job) == "disabled":
-                if not arrived:
-                    self.update_job(job_id, {"poolInfo": {"poolId": pool_id}})
-                self._try("POST", f"/jobs/{job_id}/enable", None, tolerate=_BUSY)
-            elif state_of(job) == "active" and not arrived:
-                self._try("POST", f"/jobs/{job_id}/disable", {"disableTasks": "requeue"}, tolerate=_BUSY)
-            return arrived and state_of(job) == "active"
+    def disable_job(self, job_id: str) -> None:
+        """Its running tasks go back to the queue."""
+        self._try("POST", f"/jobs/{job_id}/disable", {"disableTasks": "requeue"}, tolerate=_BUSY)
 
-        wait_until(step, _PATIENCE, f"the job {job_id} to move to the pool {pool_id}")
+    def enable_job(self, job_id: str) -> None:
+        self._try("POST", f"/jobs/{job_id}/enable", None, tolerate=_BUSY)
 
     def check_access(self) -> None:
         self.call("GET", "/jobs", query={"maxresults": "1", "$select": "id"})
@@ -146,12 +139,12 @@ class Batch:
                     waiting.pop(result["taskId"], None)
                 elif status == "clienterror":
                     why = error.get("message", {}).get("value", "").partition("\n")[0]
-                    raise BatchyardError(
+                    raise TaskRefused(
                         f"Batch refused the task {result['taskId']}: {error.get('code')}: {why}"
                     )
             return not waiting
 
-        wait_until(send, 5 * 60, f"Batch to accept the tasks of {job_id}")
+        wait_until(send, _SERVER_ERROR_PATIENCE, f"Batch to accept the tasks of {job_id}")
 
     def _get(self, path: str) -> Json | None:
         try:

@@ -7,6 +7,7 @@ from batchyard.cloud.connection import Connection, VolumeLink
 from batchyard.cloud.records import Records
 from batchyard.cloud.route import Route, route_to
 from batchyard.cloud.store import Store
+from batchyard.cloud.whoami import caller_name
 from batchyard.errors import InputError, suggest
 from batchyard.spec.project import Project
 from batchyard.spec.stack import RUNS_SHARE
@@ -20,7 +21,7 @@ class Clients:
     def __init__(
         self, connection: Connection, project: Project | None = None, route: Route | None = None
     ) -> None:
-        self.connection = connection
+        self.connection, self._project = connection, project
         self.route = route or route_to(connection.endpoints, project)
         self._volumes: dict[str, Store] = {}
 
@@ -33,6 +34,21 @@ class Clients:
     @cached_property
     def records(self) -> Records:
         return Records(self.share(RUNS_SHARE))
+
+    @cached_property
+    def caller(self) -> str:
+        """The name of whoever is signed in."""
+        return caller_name(self.route.credential)
+
+    def refresh(self) -> None:
+        """Take over what the last `pulumi up` has published, such as the id of a pool that it replaced."""
+        known, published = self.connection, self.records.connection()
+        if published is None or published == known:
+            return
+        if published.endpoints != known.endpoints:  # The stack has moved to another Batch account.
+            self.route = route_to(published.endpoints, self._project)
+            vars(self).pop("batch", None)
+        self.connection, self._volumes = published, {}
 
     def share(self, name: str, **options: int) -> "Share":
         from batchyard.cloud.share import Share

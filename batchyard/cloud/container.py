@@ -3,7 +3,7 @@
 from contextlib import suppress
 from typing import IO, Any
 
-from azure.core.exceptions import HttpResponseError, ResourceNotFoundError
+from azure.core.exceptions import HttpResponseError, ResourceExistsError, ResourceNotFoundError
 from azure.storage.blob import ContainerClient
 
 from batchyard.cloud.faults import code_of, status_of
@@ -45,6 +45,10 @@ class Container(Store):
 
     def write(self, path: str, content: bytes | IO[bytes], size: int | None = None) -> None:
         self._client.upload_blob(path, content, length=size, overwrite=True, max_concurrency=4)
+
+    def create(self, path: str, content: bytes) -> None:
+        with suppress(ResourceExistsError):
+            self._client.upload_blob(path, content, overwrite=False)
 
     def delete(self, path: str) -> None:
         with suppress(ResourceNotFoundError):

@@ -12,6 +12,10 @@ from batchyard.errors import BatchyardError
 from batchyard.local.control import LocalCloudError
 
 
+class TaskRefused(BatchyardError):
+    """Batch found fault with a task, so sending it again cannot help."""
+
+
 def code_of(error: AzureError) -> str:
     """The service's error code. The SDKs raise one class for every 409, so only this tells them apart."""
     code = getattr(error, "error_code", None) or getattr(getattr(error, "error", None), "code", None)

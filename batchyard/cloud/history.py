@@ -1,11 +1,13 @@
 """Find earlier runs, and the outputs that a new run takes from them."""
 
+import logging
 import math
 from collections.abc import Callable, Mapping
 
+from batchyard.cloud.batch_json import state_of
 from batchyard.cloud.clients import Clients
 from batchyard.cloud.records import RunRecord
-from batchyard.cloud.status import Observer, Status
+from batchyard.cloud.status import FINAL, Observer, Status
 from batchyard.errors import InputError, suggest
 from batchyard.plan.names import RunId
 from batchyard.plan.run import EACH_TRIAL
@@ -13,12 +15,20 @@ from batchyard.plan.run import EACH_TRIAL
 _RAN_WELL = ("succeeded", "stopped")
 
 
+def record_of(clients: Clients, run: RunId) -> RunRecord | None:
+    """The run's record, or a stand-in if its submission has got no further than the Batch job."""
+    if record := clients.records.run(run):
+        return record
+    job = clients.batch.job(clients.connection.job_id(run))
+    return RunRecord.standing_in_for(run, job) if job and state_of(job) != "deleting" else None
+
+
 def find_run(
     clients: Clients, name: str, wanted: Callable[[RunId, RunRecord], bool] = lambda *_: True
 ) -> tuple[RunId, RunRecord] | None:
     """A run by its id, or a job's latest `wanted` run. Raises if the name is neither."""
     records = clients.records
-    if (run := RunId.parse(name)) and (record := records.run(run)):
+    if (run := RunId.parse(name)) and (record := record_of(clients, run)):
         return (run, record) if wanted(run, record) else None
     seen: list[RunId] = []
     for run in records.newest_first(page=200):
@@ -27,6 +37,10 @@ def find_run(
             return run, record
     if any(run.job == name and records.run(run) for run in seen):
         return None
+    for job in clients.batch.jobs(f"{clients.connection.endpoints.prefix}-", unfinished=True):
+        if (run := clients.connection.run_of(job["id"])) and run.job == name:
+            record = records.run(run) or RunRecord.standing_in_for(run, job)
+            return (run, record) if wanted(run, record) else None
     known = [str(run) if RunId.parse(name) else run.job for run in seen if name not in (run.job, str(run))]
     stack = clients.connection.stack
     raise InputError(f"there is no run of '{name}' in the stack '{stack}'. {suggest(name, known, 'runs')}")
@@ -63,12 +77,22 @@ def output_of(clients: Clients, name: str, output: str) -> str:
     def status(run: RunId, record: RunRecord) -> Status:
         return Observer(clients, clients.records, run, record).status()
 
-    found = find_run(clients, name, lambda run, record: status(run, record).state == "succeeded")
-    if found is None:
-        raise InputError(
-            f"'{name}' has no successful run to read '{output}' from. Run it first, or use `steps`."
-        )
+    unfinished: list[str] = []
+
+    def has_succeeded(run: RunId, record: RunRecord) -> bool:
+        if (state := status(run, record).state) not in FINAL:
+            unfinished.append(record.id)
+        return state == "succeeded"
+
+    if (found := find_run(clients, name, has_succeeded)) is None:
+        remedy = f"Wait for it: `batchyard wait {unfinished[0]}`" if unfinished else "Run it first"
+        raise InputError(f"'{name}' has no successful run to read '{output}' from. {remedy}, or use `steps`.")
     run, record = found
+    if unfinished:
+        logging.getLogger("batchyard").warning(
+            "warning: the input from '%s' is pinned to %s, though the newer run %s is unfinished.",
+            *(name, run, unfinished[0]),
+        )
     paths = list(dict.fromkeys(outputs[output] for outputs in record.outputs.values() if output in outputs))
     if not paths:
         known = {key for outputs in record.outputs.values() for key in outputs}

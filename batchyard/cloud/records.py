@@ -6,9 +6,12 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from batchyard.cloud.batch_json import Json, metadata_of
 from batchyard.cloud.connection import Connection, Stored, check_format
 from batchyard.plan.names import RunId
+from batchyard.plan.requests import OWNER_KEY, POOL_KEY, SUBMITTER_KEY
 from batchyard.plan.trials import trial_id
+from batchyard.spec.job import MAIN_STEP
 
 if TYPE_CHECKING:
     from batchyard.cloud.share import Share
@@ -49,6 +52,33 @@ class RunRecord(Stored):
     trials: int | None = None
     resumed_from: str | None = None
     submitted_at: datetime
+    submitter: str | None = None
+    """Who submitted it. Runs of the first release do not say."""
+
+    @staticmethod
+    def standing_in_for(run: RunId, job: Json) -> "RunRecord":
+        """What is known of a run whose submission has made its Batch job, and not yet its record."""
+        metadata = metadata_of(job)
+        return RunRecord(
+            id=str(run),
+            job=run.job,
+            pool=metadata.get(POOL_KEY, ""),
+            owner=metadata.get(OWNER_KEY, ""),
+            definition={},
+            code_hash="",
+            git=None,
+            params={},
+            experiment=None,
+            tags={},
+            inputs={},
+            outputs={MAIN_STEP: {}},
+            submitted_at=job["creationTime"],
+            submitter=metadata.get(SUBMITTER_KEY),
+        )
+
+    @property
+    def is_stand_in(self) -> bool:
+        return not self.code_hash
 
     @property
     def task_ids(self) -> list[str]:
@@ -183,8 +213,13 @@ class Records:
     def erase(self, run: RunId, record: RunRecord) -> None:
         """The id stays taken, since Pulumi's state or somebody's notes may still name it."""
         self.share.touch(f"{run.folder}.deleted")
+        self.forget(run, record)
+
+    def forget(self, run: RunId, record: RunRecord | None) -> None:
+        """Remove the run's folder and its place in the index, and leave its id free."""
         self.share.delete_folder(run.folder, last="run.json")
-        self.share.delete(_index_file(record))
+        if record:
+            self.share.delete(_index_file(record))
 
     def newest_first(self, page: int | None = None) -> Iterator[RunId]:
         seen = set()

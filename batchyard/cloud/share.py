@@ -61,16 +61,10 @@ class Share(Store):
             return b"" if status_of(error) == 416 else _missing(error)
 
     def write(self, path: str, content: bytes | IO[bytes], size: int | None = None) -> None:
-        check_share_path(path)
-        folder = path.rpartition("/")[0]
-        # A file is visible, zero-filled, from the moment its upload begins.
-        draft = self._client.get_file_client(f"{folder}/{_DRAFT}{uuid.uuid4().hex}".lstrip("/"))
-        self._in_folder(folder, lambda: draft.upload_file(content, length=size, max_concurrency=4))
-        try:
-            draft.rename_file(path, overwrite=True)
-        except ResourceNotFoundError:
-            if self.stat(path) is None:  # else a retry met the result of its own first try
-                raise
+        self._put(path, content, size, overwrite=True)
+
+    def create(self, path: str, content: bytes) -> None:
+        self._put(path, content, None, overwrite=False)
 
     def name_problem(self, path: str) -> str | None:
         return _name_problem(path)
@@ -103,6 +97,23 @@ class Share(Store):
 
     def check_access(self) -> None:
         self._client.get_directory_client("").get_directory_properties()
+
+    def _put(self, path: str, content: bytes | IO[bytes], size: int | None, *, overwrite: bool) -> None:
+        check_share_path(path)
+        folder = path.rpartition("/")[0]
+        # A file is visible, zero-filled, from the moment its upload begins.
+        draft = self._client.get_file_client(f"{folder}/{_DRAFT}{uuid.uuid4().hex}".lstrip("/"))
+        self._in_folder(folder, lambda: draft.upload_file(content, length=size, max_concurrency=4))
+        try:
+            draft.rename_file(path, overwrite=overwrite)
+        except ResourceNotFoundError:
+            if self.stat(path) is None:  # else a retry met the result of its own first try
+                raise
+        except ResourceExistsError as error:
+            if overwrite or code_of(error) != "ResourceAlreadyExists":
+                raise
+            with suppress(ResourceNotFoundError):
+                draft.delete_file()
 
     def _delete_empty_folder(self, path: str) -> None:
         with suppress(ResourceNotFoundError):

@@ -7,6 +7,7 @@ from functools import cached_property
 
 from batchyard.cloud.batch_json import ENDED, Json, is_closed, state_of, time_of
 from batchyard.cloud.clients import Clients
+from batchyard.cloud.moving import needs_moving
 from batchyard.cloud.records import EndRecord, Records, RunRecord, TaskRecord, TaskSummary
 from batchyard.plan.names import RunId
 from batchyard.spec.job import MAIN_STEP
@@ -16,6 +17,8 @@ CANCEL_REASON = "cancelled"
 DEADLINE = "the run reached its deadline"
 EXPIRED = "the stack expired"
 UNSUBMITTED = "its submission has not finished"
+MOVING = "its move to another pool has not finished"
+DISABLED = "its Batch job is disabled"
 
 _ALL_TASKS_RAN = ("", "alltaskscomplete", "alltaskscompleted")
 _FEW_TASKS = 1000  # one page of a listing
@@ -54,6 +57,17 @@ class Observer:
         return self.clients.connection.job_id(self.run)
 
     def status(self) -> Status:
+        status = self.progress()
+        if status.state in FINAL or "running" in status.tasks.values() or self.job is None:
+            return status
+        if needs_moving(self.job, self.clients.connection):
+            self.clients.refresh()  # The job may be where it belongs, and our connection out of date.
+            if needs_moving(self.job, self.clients.connection):
+                return replace(status, reason=MOVING)
+        return replace(status, reason=DISABLED) if state_of(self.job) == "disabled" else status
+
+    def progress(self) -> Status:
+        """The status, without asking whether the Batch job is held up."""
         return self._of_many() if self.record.has_many_tasks else self._of_one()
 
     def _of_one(self) -> Status:

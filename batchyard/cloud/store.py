@@ -51,6 +51,10 @@ class Store(ABC):
         """Nobody sees the file until it is whole."""
 
     @abstractmethod
+    def create(self, path: str, content: bytes) -> None:
+        """Write a file unless it exists. Of several callers at once, exactly one writes it."""
+
+    @abstractmethod
     def delete(self, path: str) -> None: ...
 
     def name_problem(self, path: str) -> str | None:

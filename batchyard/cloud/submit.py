@@ -6,22 +6,26 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, partial
+from itertools import count
 
 from azure.core.exceptions import AzureError
 
 from batchyard.cloud.batch_json import ENDED, Json, is_closed, metadata_of, state_of
+from batchyard.cloud.claims import Claims
 from batchyard.cloud.clients import Clients
 from batchyard.cloud.code import Code
-from batchyard.cloud.faults import code_of
+from batchyard.cloud.faults import TaskRefused, code_of
 from batchyard.cloud.history import output_of
+from batchyard.cloud.moving import move_job, needs_moving
 from batchyard.cloud.parallel import each, in_background
 from batchyard.cloud.records import EndRecord, RunRecord, now
 from batchyard.cloud.snapshot import runner_file, upload_runner
+from batchyard.cloud.upkeep import cancel, retire
 from batchyard.errors import BatchyardError, InputError
 from batchyard.plan.definition import definition_hash
 from batchyard.plan.names import RunId
 from batchyard.plan.requests import OWNER_KEY, PULUMI, Requests
-from batchyard.plan.run import RunPlan
+from batchyard.plan.run import RunPlan, own_folders
 from batchyard.spec.stack import RUNS_SHARE
 from batchyard.spec.volume_path import split_volume_path
 
@@ -46,11 +50,11 @@ class Submission:
     def dry_run(self) -> Json:
         """The very requests that `submit` would send now, and the runner's plan."""
         connection, taken = self.clients.connection, self.clients.records.generations(self.name, self._hash)
-        run = RunId(self.name, self._hash, max([0, *taken]) + 1)
+        run = self._first_run_after(max(taken, default=0), self._claims.are_free)
         requests, pool = self._requests(run), connection.pools[self.code.job.pool or ""]
         return {
             "run": str(run),
-            "job": requests.job(connection.job_id(run), pool.id, self.owner),
+            "job": requests.job(connection.job_id(run), pool.id, self.owner, self.clients.caller),
             "tasks": list(requests.tasks()),
             "plan": requests.plan.for_node(self.code.snapshot.path, connection.secrets),
         }
@@ -84,12 +88,17 @@ class Submission:
         requests, adopted = self._claim()
         if not (adopted and (is_closed(adopted) or state_of(adopted) in ENDED)):
             self._write_record(requests.plan, adopted is not None)
+            self._follow_pool(requests.plan.run, adopted)
             self._add_tasks(requests)
         return requests.plan.run
 
     @cached_property
     def _hash(self) -> str:
         return definition_hash(self.definition + (self.resumed.id if self.resumed else ""))
+
+    @cached_property
+    def _claims(self) -> Claims:
+        return Claims(self.clients)
 
     @cached_property
     def _pinned(self) -> dict[tuple[str, str], str]:
@@ -133,11 +142,33 @@ class Submission:
             for run, job in jobs.items():
                 if self._can_adopt(job):
                     return self._requests(run), job
-            run = RunId(self.name, self._hash, latest + 1)
+            run = self._first_run_after(latest, self._claims.take)
             requests, pool = self._requests(run), connection.pools[self.code.job.pool or ""]
-            if self._create_job(requests.job(connection.job_id(run), pool.id, self.owner)):
+            if self._create_job(
+                requests.job(connection.job_id(run), pool.id, self.owner, self.clients.caller)
+            ):
                 return requests, None
         raise BatchyardError(f"other submissions of {self.name} keep taking its next run id. Try again.")
+
+    def _first_run_after(self, generation: int, can_have: Callable[[list[str]], bool]) -> RunId:
+        """Ids are passed over if another stack's run has their folders in a volume."""
+        runs = (RunId(self.name, self._hash, number) for number in count(generation + 1))
+        return next(run for run in runs if can_have(own_folders(run, RunPlan(run, self.code.job).outputs)))
+
+    def _follow_pool(self, run: RunId, adopted: Json | None) -> None:
+        """A `pulumi up` that has replaced the pool since we looked may have missed our job, so we move it."""
+        clients, name = self.clients, self.code.job.pool or ""
+        if self.owner == PULUMI:  # It has put the pools in order before it submits anything.
+            return
+        before = clients.connection.pools[name].id
+        clients.refresh()
+        if name not in clients.connection.pools:
+            retire(clients, run, reason := f"the pool '{name}' was removed while {run} was being submitted")
+            raise BatchyardError(f"{reason}. Choose another pool.")
+        if adopted or clients.connection.pools[name].id != before:
+            job = clients.batch.job(clients.connection.job_id(run))
+            if job and needs_moving(job, clients.connection):
+                move_job(clients, job)
 
     def _earlier(self) -> tuple[dict[RunId, Json], int]:
         """This definition's Batch jobs, and the last generation that is taken."""
@@ -187,6 +218,8 @@ class Submission:
         if not found:
             writes.append(partial(records.save_run, run, record))
         if not (adopted and records.has_plan(run)):
+            if adopted:  # This finds out which volumes are out of our reach, and so are left to the nodes.
+                self._claims.take(own_folders(run, plan.outputs))
             writes.append(partial(records.save_plan, run, self._node_plan(plan)))
         each(lambda write: write(), writes)
 
@@ -209,6 +242,7 @@ class Submission:
             trials=job.sweep.count if job.sweep else None,
             resumed_from=self.resumed.id if self.resumed else None,
             submitted_at=now(),
+            submitter=self.clients.caller,
         )
 
     def _node_plan(self, plan: RunPlan) -> Json:
@@ -217,6 +251,7 @@ class Submission:
             "identity": connection.identity,
             "registries": connection.registries,
             "resumed_from": self.resumed.id if self.resumed else None,
+            "claims": self._claims.left_to_nodes(own_folders(plan.run, plan.outputs)),
             # A little before Batch kills the job, so that the command gets SIGTERM first.
             "stop_at": deadline and now().timestamp() + deadline - min(60, deadline / 4),
         }
@@ -226,12 +261,17 @@ class Submission:
         job_id = clients.connection.job_id(run)
         try:
             clients.batch.add_tasks(job_id, requests.tasks())
-        except BatchyardError as error:
-            # Sending the same tasks again cannot help, and an open job would hold its place in the quota.
+        except TaskRefused as error:
+            # The run can never be whole, and an open job would hold its place in the quota.
             with suppress(AzureError):
                 clients.records.save_end(run, EndRecord(state="failed", reason=str(error), finished_at=now()))
+            cancel(clients, run)  # Tasks that have started get their time to save a checkpoint.
             clients.batch.delete_job(job_id)
             raise
+        except BatchyardError as error:
+            raise BatchyardError(
+                f"{error} It then adds the missing tasks to {run}; the others go on."
+            ) from None
         except AzureError as error:
             # A rival that adopted the job has finished it, or its first tasks failed and ended it.
             if code_of(error) not in ("JobCompleted", "JobBeingTerminated"):

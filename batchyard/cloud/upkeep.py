@@ -7,16 +7,17 @@ from contextlib import contextmanager, suppress
 
 from azure.core.exceptions import AzureError
 
-from batchyard.cloud.batch_json import Json, metadata_of
+from batchyard.cloud.batch_json import Json, is_closed, metadata_of
 from batchyard.cloud.clients import Clients
 from batchyard.cloud.faults import lacks_role
+from batchyard.cloud.moving import move_job, needs_moving, pool_of
 from batchyard.cloud.parallel import each, wait_until
 from batchyard.cloud.records import EndRecord, Records, now
 from batchyard.cloud.status import CANCEL_REASON, FINAL, Observer
 from batchyard.errors import BatchyardError
 from batchyard.plan.names import RunId
 from batchyard.plan.needs import Needs
-from batchyard.plan.requests import NEEDS_KEY, OWNER_KEY, POOL_KEY, PULUMI
+from batchyard.plan.requests import NEEDS_KEY, OWNER_KEY, PULUMI
 from batchyard.spec.job import JobSpec
 from batchyard.spec.stack import RUNS_SHARE, PoolSpec
 
@@ -33,11 +34,6 @@ def stack_jobs(clients: Clients, *, unfinished: bool = False) -> dict[RunId, Jso
 
 def is_declared(job: Json) -> bool:
     return metadata_of(job).get(OWNER_KEY) == PULUMI
-
-
-def pool_of(job: Json) -> str:
-    """The pool's name in the stack file."""
-    return metadata_of(job).get(POOL_KEY, "")
 
 
 def busy_jobs(clients: Clients, wanted: Callable[[RunId, Json], bool]) -> dict[RunId, Json]:
@@ -66,14 +62,28 @@ def stranded_runs(
     return {run: cause(run, job) or "" for run, job in busy.items()}
 
 
-def move_to_current_pools(clients: Clients) -> None:
-    pools = clients.connection.pools
+def needs_repair(clients: Clients, job: Json) -> bool:
+    """Whether an interrupted command has left this job on the wrong pool, or half submitted by Pulumi."""
+    return needs_moving(job, clients.connection) or _was_abandoned(clients, job)
 
-    def move(job: Json) -> None:
-        if pool := pools.get(pool_of(job)):
-            clients.batch.move_job(job["id"], pool.id)
 
-    each(move, stack_jobs(clients, unfinished=True).values())
+def repair_jobs(clients: Clients) -> None:
+    """Move unfinished jobs off replaced pools. This is for `pulumi up` only, before it submits anything."""
+
+    def repair(run: RunId, job: Json) -> None:
+        if _was_abandoned(clients, job):
+            # If the job is still declared as it was, this `up` submits it under the same id.
+            clients.records.forget(run, clients.records.run(run))
+            clients.batch.delete_job(job["id"])
+        elif needs_moving(job, clients.connection):
+            move_job(clients, job)
+
+    each(lambda pair: repair(*pair), stack_jobs(clients, unfinished=True).items())
+
+
+def _was_abandoned(clients: Clients, job: Json) -> bool:
+    """Whether an earlier `up` made this job and was stopped before its first task. Two never run at once."""
+    return is_declared(job) and not is_closed(job) and next(clients.batch.tasks(job["id"]), None) is None
 
 
 def relabel(clients: Clients, run: RunId, job: JobSpec) -> None:
@@ -89,7 +99,7 @@ def retire(clients: Clients, run: RunId, reason: str) -> None:
     with suppress(AzureError):
         records = Records(clients.share(RUNS_SHARE, retry_total=1))
         record = records.run(run)
-        if record and not (status := Observer(clients, records, run, record).status()).recorded:
+        if record and not (status := Observer(clients, records, run, record).progress()).recorded:
             end = EndRecord(state="cancelled", reason=reason, finished_at=now())
             if status.state in FINAL:
                 end = EndRecord.model_validate(vars(status))

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from .claims import claim_folder
 from .errors import Ended
 from .files import copy_tree
 from .machine import Machine
@@ -41,6 +42,8 @@ class Data:
             self._add(
                 name, self._input(name, fill(source["path"], params), source["mode"]), source, read_only=True
             )
+        for folder, owner in self.task.plan.get("claims", {}).items():
+            claim_folder(self.machine.locate(folder), folder, owner)
         for name, output in self.task.step["outputs"].items():
             self.outputs[name] = path = self._locate_output(output["path"])
             if not path.is_dir():

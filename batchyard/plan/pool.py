@@ -136,6 +136,11 @@ def start_command(pool: PoolSpec, registry: Registry | None = None) -> str:
     return f"/bin/bash -c '{' && '.join(steps)}'"
 
 
+def runs_own_start_task(command: str) -> bool:
+    """Whether a command that `start_command` made holds a start_task of the user's."""
+    return "> start_task.sh" in command
+
+
 def _prefetch(pool: PoolSpec, registry: Registry | None) -> str:
     login = ""
     if registry and any(image.lower().startswith(f"{registry.server}/") for image in pool.prefetch):

@@ -17,6 +17,9 @@ from batchyard.spec.sweep import Sweep
 Json = dict[str, Any]
 
 OWNER_KEY, POOL_KEY, NEEDS_KEY = "batchyard-owner", "batchyard-pool", "batchyard-needs"
+SUBMITTER_KEY = "batchyard-submitter"
+# Holds the id of the pool that a job is being moved to, for as long as the move lasts.
+MOVING_KEY = "batchyard-moving-to"
 # Who owns a Batch job.
 PULUMI, CLI = "pulumi", "cli"
 # The runner's exit code for "nothing else in this job should run".
@@ -38,13 +41,14 @@ class Requests:
     time_left: int | None = None
     """Seconds until the stack expires."""
 
-    def job(self, job_id: str, pool_id: str, owner: str) -> Json:
+    def job(self, job_id: str, pool_id: str, owner: str, submitter: str | None = None) -> Json:
         """A job that stays open for its tasks. It has a limit even without a deadline, in case nobody closes it."""
         job = self.plan.job
         metadata = {
             OWNER_KEY: owner,
             POOL_KEY: job.pool or "",
             NEEDS_KEY: canonical_json(asdict(self._needs())),
+            **({SUBMITTER_KEY: submitter} if submitter else {}),
         }
         request = {
             "id": job_id,

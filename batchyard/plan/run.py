@@ -153,6 +153,15 @@ class RunPlan:
         }
 
 
+def own_folders(run: RunId, outputs: Mapping[str, Mapping[str, str]]) -> list[str]:
+    """The volume/path of each folder that the run has to itself outside the runs share."""
+    paths = [path for own in outputs.values() for path in own.values()]
+    found = (f"{path}/".rpartition(f"/{run.folder}/") for path in paths)
+    return sorted(
+        {f"{above}/{run.folder}" for above, own, _ in found if own and above.split("/")[0] != RUNS_SHARE}
+    )
+
+
 def _template(text: str, known: Mapping[str, str] | None = None) -> Template:
     return [
         part if isinstance(part, str) else (known or {}).get(part.name, {"variable": part.variable})

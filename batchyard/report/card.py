@@ -71,6 +71,7 @@ def _provenance(run: Run, info: RunInfo) -> Html:
         "experiment": info.experiment,
         "tags": pairs(info.tags),
         "resumed from": info.resumed_from,
+        "submitter": info.submitter,
         "submitted": when(info.submitted_at),
         "finished": when(info.finished_at),
         "exit code": info.exit_code,

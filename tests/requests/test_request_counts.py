@@ -52,10 +52,10 @@ def add_history(workspace, count):
     each(add, range(count))
 
 
-def test_an_unchanged_preview_asks_batch_and_storage_nothing(shared):
+def test_an_unchanged_preview_only_looks_for_what_an_interrupted_command_left(shared):
     with counting(shared) as counts:
         shared.pulumi("preview", "--expect-no-changes")
-    assert (counts["batch"], counts["file"], counts["blob"]) == (0, 0, 0)
+    assert (counts["batch"], counts["file"], counts["blob"]) == (1, 1, 0)
 
 
 @pytest.mark.parametrize("trials", [100, 2000])
@@ -68,7 +68,7 @@ def test_a_sweep_costs_one_request_for_each_hundred_trials(shared, trials):
     workspace.clients.batch.terminate_job(workspace.clients.connection.job_id(run), "cancelled")
     workspace.clients.records.save_end(run, EndRecord(state="cancelled"))
     assert counts["batch"] == trials // 100 + 4
-    assert counts["file"] <= 18
+    assert counts["file"] <= 20
 
 
 def test_an_unchanged_snapshot_is_one_question_and_no_upload(shared, tmp_path):
@@ -118,7 +118,7 @@ def test_status_costs_the_same_however_long_the_history(shared):
     assert (all_of_long[0] - all_of_short[0], all_of_long[2] - all_of_short[2]) == (2 * 60, 60)
 
 
-def test_the_providers_of_an_unchanged_preview_load_no_spec_and_no_sdk():
+def test_importing_the_providers_loads_no_spec_and_no_sdk():
     modules = ", ".join(f"batchyard.components.{name}" for name in ("guard", "job", "runs", "seed", "stamp"))
     script = f"import sys, {modules}; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-P", "-c", script], capture_output=True, text=True, check=True)
