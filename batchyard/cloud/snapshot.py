@@ -4,7 +4,6 @@ import codecs
 import gzip
 import hashlib
 import io
-import json
 import tarfile
 import tempfile
 import zipfile
@@ -14,7 +13,8 @@ from functools import cache
 from pathlib import Path
 from typing import IO
 
-from batchyard.cloud.scan import LocalFile, code_files, hash_files
+from batchyard.cloud.notebooks import bare_notebook
+from batchyard.cloud.scan import LocalFile, code_listing, hash_files
 from batchyard.cloud.store import Store
 from batchyard.errors import BatchyardError, InputError
 from batchyard.plan.names import digest
@@ -30,24 +30,39 @@ class Snapshot:
     hash: str
     tidied: dict[str, bytes]
     """The content of files that do not travel as they are saved."""
+    empty_folders: list[str]
+    archive: str
+    """The archive's name: the hash, and a mark for whatever travels without counting in the hash."""
 
     @staticmethod
     def of(folder: Path, confined_to: Path | None = None) -> "Snapshot":
         """`confined_to` is for other people's code, whose links must not fetch our files."""
-        files = code_files(folder)
+        listing = code_listing(folder)
+        files = listing.files
         for file in files if confined_to else ():
             if not Path(file.source).resolve().is_relative_to(Path(confined_to or "").resolve()):
                 raise InputError(f"{file.path} is a link that leads out of its repository.")
-        tidied = {file.path: content for file in files if (content := _tidy(file))}
-        hashes = hash_files(folder, [file for file in files if file.path not in tidied])
-        hashes |= {path: hashlib.sha256(content).hexdigest() for path, content in tidied.items()}
-        return Snapshot(
-            files, hashes, digest([(f.path, f.executable, hashes[f.path]) for f in files], 32), tidied
-        )
+        notebooks = {
+            f.path: bare
+            for f in files
+            if f.path.endswith(".ipynb") and (bare := bare_notebook(Path(f.source)))
+        }
+        scripts = {file.path: content for file in files if (content := _tidy_script(file))}
+        counted = scripts | {path: bare.counted for path, bare in notebooks.items()}
+        hashes = hash_files(folder, [file for file in files if file.path not in counted])
+        hashes |= {path: hashlib.sha256(content).hexdigest() for path, content in counted.items()}
+        whole = digest([(f.path, f.executable, hashes[f.path]) for f in files], 32)
+        # The share may already hold an archive of this hash that lacks these, and it is never sent twice.
+        extras = [
+            path for path, bare in notebooks.items() if bare.sent != bare.counted
+        ] + listing.empty_folders
+        tidied = scripts | {path: bare.sent for path, bare in notebooks.items()}
+        archive = f"{whole}-{digest(extras, 8)}" if extras else whole
+        return Snapshot(files, hashes, whole, tidied, listing.empty_folders, archive)
 
     @property
     def path(self) -> str:
-        return f".batchyard/code/{self.hash}.tar.gz"
+        return f".batchyard/code/{self.archive}.tar.gz"
 
     def upload(self, store: Store) -> None:
         if store.stat(self.path) is None:
@@ -59,6 +74,10 @@ class Snapshot:
 
     def _pack(self, target: IO[bytes]) -> None:
         with gzip.GzipFile(fileobj=target, mode="wb", compresslevel=1, mtime=0) as archive:
+            for folder in self.empty_folders:
+                header = tarfile.TarInfo(folder)
+                header.type, header.mode, header.mtime = tarfile.DIRTYPE, 0o755, _MODIFIED
+                archive.write(header.tobuf())
             for file in self.files:
                 content = self.tidied.get(file.path)
                 header = tarfile.TarInfo(file.path)
@@ -102,9 +121,7 @@ def _runner() -> bytes:
     return buffer.getvalue()
 
 
-def _tidy(file: LocalFile) -> bytes | None:
-    if file.path.endswith(".ipynb"):
-        return _bare_notebook(file)
+def _tidy_script(file: LocalFile) -> bytes | None:
     is_shell = file.path.endswith((".sh", ".bash"))
     return (
         _unix_script(file, is_shell)
@@ -121,17 +138,3 @@ def _unix_script(file: LocalFile, is_shell: bool) -> bytes | None:
         if (is_shell or plain.startswith(b"#!")) and (plain != first or first.endswith(b"\r\n")):
             return (plain + source.read()).replace(b"\r\n", b"\n")
     return None
-
-
-def _bare_notebook(file: LocalFile) -> bytes | None:
-    """Running a notebook and saving it is no change to the code."""
-    try:
-        notebook = json.loads(Path(file.source).read_bytes())
-        for number, cell in enumerate(notebook["cells"]):
-            tags = cell["metadata"].get("tags")
-            cell.update(source="".join(cell["source"]), metadata={"tags": tags} if tags else {})
-            cell.update({"id": f"cell-{number}"} if "id" in cell else {})
-            cell.update({"outputs": [], "execution_count": None} if cell["cell_type"] == "code" else {})
-    except (OSError, ValueError, KeyError, TypeError, AttributeError):
-        return None
-    return json.dumps(notebook | {"metadata": {}}, sort_keys=True, indent=1).encode()
