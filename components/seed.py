@@ -1,11 +1,13 @@
 """Copy a local folder into a volume."""
 
 import os
+from contextlib import suppress
 from pathlib import Path
 
 import pulumi
 from pulumi.dynamic import CreateResult, DiffResult, Resource, UpdateResult
 
+from batchyard.cloud.cache import cache_file, write_atomically
 from batchyard.cloud.scan import data_hash
 
 from .dynamic import Props, Provider, clients_for, moved, plain_errors
@@ -35,21 +37,40 @@ class Seed(Resource, module="batchyard", name="Seed"):
 
 
 class SeedProvider(Provider):
+    def refusals(self, olds: Props, news: Props) -> list[str]:
+        if olds["content"] == news["content"] or _is_elsewhere(olds, news):
+            return []
+        from batchyard.cloud.seed import seed_refusals
+
+        return seed_refusals(clients_for(olds["connection"]), news["volume"], Path(news["folder"]).resolve())
+
     def diff(self, _id: str, _olds: Props, _news: Props) -> DiffResult:
-        return DiffResult(
-            changes=any(_olds[k] != _news[k] for k in ("content", "volume_id")) or moved(_olds, _news)
-        )
+        edited = _olds["content"] != _news["content"]
+        return DiffResult(changes=edited or _is_elsewhere(_olds, _news) or _unfinished(_olds).exists())
 
     def create(self, props: Props) -> CreateResult:
-        return CreateResult(props["volume"], _sync(props))
+        return CreateResult(props["volume"], _sync(props, first=True))
 
     def update(self, _id: str, _olds: Props, _news: Props) -> UpdateResult:
-        return UpdateResult(_sync(_news))
+        return UpdateResult(_sync(_news, first=_is_elsewhere(_olds, _news)))
+
+
+def _is_elsewhere(olds: Props, news: Props) -> bool:
+    return olds["volume_id"] != news["volume_id"] or moved(olds, news)
+
+
+def _unfinished(props: Props) -> Path:
+    """The mark of a sync that stopped halfway. Pulumi then keeps the old state, so an undone edit shows no change."""
+    return cache_file("unfinished-seeds", (Path.cwd(), props["volume_id"]))
 
 
 @plain_errors
-def _sync(props: Props) -> Props:
+def _sync(props: Props, first: bool) -> Props:
     from batchyard.cloud.seed import sync_seed
 
-    sync_seed(clients_for(props["connection"]), props["volume"], Path(props["folder"]).resolve())
+    with suppress(OSError):
+        write_atomically(_unfinished(props), b"")
+    sync_seed(clients_for(props["connection"]), props["volume"], Path(props["folder"]).resolve(), first)
+    with suppress(OSError):
+        _unfinished(props).unlink()
     return props
