@@ -1,6 +1,8 @@
 """Read the stack's own state from the engine, and notice an environment that the program has dropped."""
 
 import asyncio
+import json
+import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -15,8 +17,10 @@ from pulumi.runtime.proto.resource_pb2 import ResourceInvokeRequest
 from pulumi.runtime.rpc import unwrap_rpc_secret
 from pulumi.runtime.settings import get_monitor
 
+from batchyard.api.engine import call_pulumi, find_pulumi
 from batchyard.cloud.faults import explain
 from batchyard.errors import InputError
+from batchyard.spec.project import Project
 
 from .deployed import Deployed, environments_in
 from .dynamic import Props
@@ -119,25 +123,40 @@ def _is_alias(alias: object, old: str, new: str) -> bool:
 
 
 def _read_resources() -> dict[str, Props]:
-    """Every resource's outputs, by URN.
-
-    The request goes straight to the engine. `pulumi.runtime.invoke` would try to load each resource that
-    another's outputs refer to, and fail on those that the program has not declared yet.
-    """
-    monitor, organization, stack = get_monitor(), pulumi.get_organization(), pulumi.get_stack()
-    assert monitor is not None
+    """Every resource's outputs, by URN."""
+    organization, stack = pulumi.get_organization(), pulumi.get_stack()
     name = stack if organization == _SELF_MANAGED else f"{organization}/{pulumi.get_project()}/{stack}"
-    request = ResourceInvokeRequest(tok="pulumi:pulumi:readStackResourceOutputs")
-    request.args.update({"stackName": name})
-    try:
-        resources = MessageToDict(monitor.Invoke(request))["return"]["outputs"]
-    except (grpc.RpcError, KeyError) as error:
-        cause = error.details() if isinstance(error, grpc.Call) else "the engine's answer has no resources"
-        raise InputError(
-            f"cannot read the state of the stack '{name}', so there is no telling what this would delete: "
-            f"{cause}. Check that `pulumi stack export` works, and run the command again."
-        ) from None
+    # The engine crashes when asked for the resources of a stack that was never deployed. Outputs prove that
+    # it was, but a lack of them proves nothing.
+    if not _ask_engine("readStackOutputs", name=name) and _never_deployed(name):
+        return {}
     return {
         urn: {key: unwrap_rpc_secret(value) for key, value in (resource.get("outputs") or {}).items()}
-        for urn, resource in resources.items()
+        for urn, resource in _ask_engine("readStackResourceOutputs", stackName=name).items()
     }
+
+
+def _never_deployed(stack: str) -> bool:
+    if find_pulumi() is None:
+        return False
+    done = call_pulumi(["stack", "export", "--stack", stack], Project.find().root, os.environ)
+    return done.returncode == 0 and not (json.loads(done.stdout).get("deployment") or {}).get("resources")
+
+
+def _ask_engine(function: str, **arguments: str) -> Props:
+    """Call one of the engine's own functions.
+
+    `pulumi.runtime.invoke` would try to load each resource that the answer refers to, and fail on those that
+    the program has not declared yet.
+    """
+    monitor, request = get_monitor(), ResourceInvokeRequest(tok=f"pulumi:pulumi:{function}")
+    assert monitor is not None
+    request.args.update(arguments)
+    try:
+        return MessageToDict(monitor.Invoke(request))["return"]["outputs"]
+    except (grpc.RpcError, KeyError) as error:
+        cause = error.details() if isinstance(error, grpc.Call) else "the engine's answer has no outputs"
+        raise InputError(
+            f"cannot read the stack's state, so there is no telling what this would delete: {cause}. "
+            "Check that `pulumi stack export` works, and run the command again."
+        ) from None
