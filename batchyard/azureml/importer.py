@@ -4,6 +4,7 @@ import os
 import re
 from pathlib import Path
 
+from batchyard.azureml.checks import check_result
 from batchyard.azureml.conversion import Conversion, Findings, as_name
 from batchyard.azureml.job import convert_job
 from batchyard.azureml.pool import convert_cluster
@@ -12,7 +13,6 @@ from batchyard.azureml.writing import write_job
 from batchyard.errors import InputError, Problem
 from batchyard.spec.document import display_path
 from batchyard.spec.fields import check_name
-from batchyard.spec.job_file import load_job
 from batchyard.spec.project import Project
 
 _CONVERTED = ("command", "sweep", "amlcompute")
@@ -35,11 +35,7 @@ def import_file(file: Path, to: Path | None = None) -> Conversion:
     except OSError as error:
         message = f"{error.strerror or error}. Nothing was imported. Mend that, and try again."
         raise InputError(Problem(message, display_path(Path(error.filename or file)))) from None
-    if result.folder:
-        try:
-            load_job(result.folder)
-        except InputError as error:
-            result.findings.edits += error.problems
+    check_result(result)
     return result
 
 

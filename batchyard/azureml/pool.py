@@ -111,7 +111,9 @@ def _example_size(job: dict[str, Any]) -> str:
     if not re.search("gpu|cuda", f"{job.get('pool')} {job.get('image')}", re.I):
         return _CPU_SIZE
     processes = job.get("distribution", {}).get("processes_per_node", 1)
-    return next((size.name for size in SIZES if size.gpus >= processes), _CPU_SIZE)
+    # The default image has no driver for the others.
+    usable = [size for size in SIZES if size.gpu.split(" ")[0] not in ("A10", "V100")]
+    return next((size.name for size in usable if size.gpus >= processes), _CPU_SIZE)
 
 
 def _queue(settings: Section, job: dict[str, Any]) -> bool:

@@ -328,3 +328,29 @@ def test_a_failed_copy_leaves_nothing(convert, tmp_path, monkeypatch):
     with pytest.raises(InputError, match="No space left"):
         convert(ECHO + "code: .")
     assert sorted(path.name for path in tmp_path.iterdir()) == ["Pulumi.yaml", "old"]
+
+
+def test_an_example_size_is_one_that_the_default_image_can_drive(convert):
+    result = convert(
+        ECHO + "compute: azureml:gpu-v100\ndistribution: {type: pytorch, process_count_per_instance: 8}"
+    )
+    assert (edits(result), result.pools["gpu-v100"]["vm_size"]) == ([], "Standard_ND96asr_v4")
+
+
+@pytest.mark.parametrize(
+    ("text", "key"),
+    [
+        ("{type: amlcompute, name: c, size: Standard_ND40rs_v2}", "batchyard:pools.c.vm_size"),
+        (
+            ECHO + "compute: c\ndistribution: {type: mpi}\nresources: {instance_count: 101}",
+            "batchyard:pools.c.max_nodes",
+        ),
+        (
+            ECHO + "distribution: {type: pytorch, process_count_per_instance: 2}\n"
+            "resources: {instance_type: Standard_NC4as_T4_v3}",
+            "distribution.processes_per_node",
+        ),
+    ],
+)
+def test_what_validate_would_refuse_is_an_edit(convert, text, key):
+    assert edits(convert(text)) == [key]

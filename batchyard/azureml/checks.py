@@ -1,0 +1,49 @@
+"""Put what an import made through the checks that `batchyard validate` will make."""
+
+from pathlib import Path
+
+from batchyard.azureml.conversion import Conversion
+from batchyard.errors import InputError, Problem
+from batchyard.spec.document import KeyPath
+from batchyard.spec.job_file import load_job
+from batchyard.spec.offer import Offer
+from batchyard.spec.placement import placement_faults
+from batchyard.spec.stack import StackSpec
+from batchyard.spec.stack_checks import stack_faults
+from batchyard.spec.wording import parse
+
+
+def check_result(result: Conversion) -> None:
+    """Each fault becomes an edit, and each of the job's warnings a note."""
+    edits = result.findings.edits
+    stack = _checked_stack(result)
+    if not result.folder:
+        return
+    try:
+        job = load_job(result.folder)
+    except InputError as error:
+        edits += error.problems
+        return
+    result.findings.notes += job.warnings
+    # An edit that is already listed often causes a fault here, which would only repeat it.
+    if stack and not edits:
+        edits += dict.fromkeys(job.problem(*fault) for fault in placement_faults(job.spec, Offer.of(stack)))
+
+
+def _checked_stack(result: Conversion) -> StackSpec | None:
+    """The printed pool and volumes, as a stack of their own."""
+    edits = result.findings.edits
+    try:
+        stack = parse(
+            StackSpec, {"target": "local", "pools": result.pools, "volumes": result.volumes}, _in_stack
+        )
+    except InputError as error:
+        if not edits:
+            edits += error.problems
+        return None
+    edits += [_in_stack(*fault) for fault in stack_faults(stack, "imported", result.project or Path.cwd())]
+    return stack
+
+
+def _in_stack(path: KeyPath, message: str) -> Problem:
+    return Problem(message, key="batchyard:" + ".".join(map(str, path)))
