@@ -7,18 +7,18 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
-from ruamel.yaml import YAML
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
-from ruamel.yaml.nodes import MappingNode, Node, ScalarNode
 
 from batchyard.errors import InputError, Problem
+from batchyard.spec.yaml_nodes import MAX_DEPTH, MAX_VALUES, TAG, Node, compose
 
 KeyPath = tuple[str | int, ...]
 
 MAX_BYTES = 1_000_000
-MAX_VALUES = 200_000
-MAX_DEPTH = 40
-_TAG = "tag:yaml.org,2002:"
+MAX_TEXT = 10_000_000
+MAX_MERGED_KEYS = 400_000
+_MAX_DIGITS = 3_500  # Python does not print a whole number that is much longer.
+_SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 class WrittenFloat(float):
@@ -61,11 +61,12 @@ def read_document(path: Path, *, like_pulumi: bool = False) -> Document:
 
 def parse_document(text: str, name: str, *, like_pulumi: bool = False) -> Document:
     try:
-        root = YAML(typ="safe", pure=True).compose(text)
+        root = compose(text, name)
     except YAMLError as error:
         raise InputError(_syntax_problem(error, text, name)) from None
-    except RecursionError:
-        raise InputError(Problem(f"is nested more than {MAX_DEPTH} levels deep.", name)) from None
+    except (ValueError, OverflowError):
+        message = "broken YAML: a \\U escape names no character. In a path, use single quotes."
+        raise InputError(Problem(message, name)) from None
     document = Document(name, lines={(): 1})
     if root is not None:
         document.data = _Builder(document, like_pulumi).build(root, ())
@@ -84,6 +85,19 @@ def decode(raw: bytes, name: str) -> str:
     except UnicodeDecodeError as error:
         line = raw.count(b"\n", 0, error.start) + 1
         raise InputError(Problem("is not UTF-8 text. Save the file as UTF-8.", name, line)) from None
+
+
+def whole_characters(text: str) -> str:
+    """JSON writes an emoji as two escapes, a surrogate pair. This joins them, and refuses a half alone."""
+    if text.isascii():
+        return text
+    joined = text.encode("utf-16", "surrogatepass").decode("utf-16", "surrogatepass")
+    if half := _SURROGATE.search(joined):
+        raise ValueError(
+            f"holds \\u{ord(half[0]):x}, which is half of a character or a byte that is not UTF-8. "
+            "Write the whole character in UTF-8, or remove it."
+        )
+    return joined
 
 
 def display_path(path: Path) -> str:
@@ -122,48 +136,72 @@ class _Builder:
     def __init__(self, document: Document, like_pulumi: bool) -> None:
         self.document = document
         self.like_pulumi = like_pulumi
-        self.values = 0
+        self.values = self.characters = self.merged_keys = 0
 
     def build(self, node: Node, path: KeyPath) -> Any:
         self.count(node, len(path))
-        if not str(node.tag).startswith(_TAG):
+        if not node.tag.startswith(TAG):
             raise self.error(node, f"YAML reads '{node.tag}' as a tag. Put quotes around the value.")
-        if isinstance(node, ScalarNode):
+        if node.is_scalar:
             return self.scalar(node)
-        if isinstance(node, MappingNode):
+        if node.is_mapping:
             pairs = self.pairs(node, len(path))
-            self.document.lines |= {(*path, key): at.start_mark.line + 1 for key, (at, _) in pairs.items()}
-            return {key: self.build(value, (*path, key)) for key, (_, value) in pairs.items()}
-        self.document.lines |= {(*path, i): item.start_mark.line + 1 for i, item in enumerate(node.value)}
-        return [self.build(item, (*path, i)) for i, item in enumerate(node.value)]
+            return {key: self.child(at, value, (*path, key)) for key, (at, value) in pairs.items()}
+        return [self.child(item, item, (*path, i)) for i, item in enumerate(node.value)]
+
+    def child(self, at: Node, value: Node, path: KeyPath) -> Any:
+        self.document.lines[path] = at.line
+        return self.build(value, path)
 
     def pairs(self, node: Node, depth: int) -> dict[str, tuple[Node, Node]]:
-        self.count(node, depth)
-        if not isinstance(node, MappingNode):
+        if not node.is_mapping:
             raise self.error(node, "'<<' merges mappings only.")
-        merged: dict[str, tuple[Node, Node]] = {}
+        sources: list[Node] = []
         own: dict[str, tuple[Node, Node]] = {}
-        for key, value in node.value:
-            if not isinstance(key, ScalarNode):
+        for key, value in zip(node.value[::2], node.value[1::2], strict=True):
+            if not key.is_scalar:
                 raise self.error(key, "a key must be plain text. Put quotes around a value that holds {{ }}.")
-            if key.tag == _TAG + "merge":
-                for source in value.value if value.id == "sequence" else [value]:
-                    merged = self.pairs(source, depth + 1) | merged
-            elif key.value in own:
-                first = own[key.value][0].start_mark.line + 1
-                raise self.error(key, f"duplicate key '{key.value}', first on line {first}. Remove one.")
+            if key.tag == TAG + "merge":
+                sources += [value] if value.is_mapping or value.is_scalar else value.value
+            elif (text := self.text(key)) in own:
+                raise self.error(
+                    key, f"duplicate key '{text}', first on line {own[text][0].line}. Remove one."
+                )
             else:
-                own[key.value] = (key, value)
+                own[text] = (key, value)
+        merged: dict[str, tuple[Node, Node]] = {}
+        for source in reversed(sources):  # The first source wins.
+            self.count(source, depth + 1)
+            merged |= (more := self.pairs(source, depth + 1))
+            self.merged_keys += len(more)
+            if self.merged_keys > MAX_MERGED_KEYS:
+                raise self.error(node, f"its '<<' merges copy more than {MAX_MERGED_KEYS:,} keys. Use fewer.")
         return merged | own
 
-    def scalar(self, node: ScalarNode) -> Any:
-        kind, text = str(node.tag).removeprefix(_TAG), node.value
+    def text(self, node: Node) -> str:
+        self.characters += len(node.value)
+        if self.characters > MAX_TEXT:
+            raise self.error(node, "its aliases expand to more than 10 MB of text. Use fewer.")
+        if node.value.isascii():
+            return node.value
+        try:
+            text = whole_characters(node.value)
+        except ValueError as error:
+            raise self.error(node, str(error)) from None
+        if self.like_pulumi and text != node.value:
+            whole = next(char for char in text if char > "\uffff")
+            message = f"Pulumi cannot read one character as two \\u escapes. Write \\U{ord(whole):08X}."
+            raise self.error(node, message)
+        return text
+
+    def scalar(self, node: Node) -> Any:
+        kind, text = node.tag.removeprefix(TAG), self.text(node)
         if kind == "null":
             return None
         if kind == "bool":
-            return text.lower() == "true"
+            return text.lower() in ("true", "yes", "y", "on")  # The last three, only under `%YAML 1.1`.
         try:
-            if kind == "int":
+            if kind == "int" and len(text) <= _MAX_DIGITS:
                 return self.integer(text)
             if kind == "float":
                 return float(text.replace("_", "")) if self.like_pulumi else WrittenFloat(text)
@@ -172,7 +210,7 @@ class _Builder:
         return text
 
     def integer(self, text: str) -> int | str:
-        if re.fullmatch(r"0\d+", text):
+        if len(text) > 1 and text[0] == "0" and text.isdigit():
             return int(text, 8) if self.like_pulumi else text
         return int(text, 0)
 
@@ -184,4 +222,4 @@ class _Builder:
             raise self.error(node, f"its aliases expand to more than {MAX_VALUES:,} values. Use fewer.")
 
     def error(self, node: Node, message: str) -> InputError:
-        return InputError(Problem(message, self.document.name, node.start_mark.line + 1))
+        return InputError(Problem(message, self.document.name, node.line))

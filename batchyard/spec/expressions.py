@@ -26,17 +26,23 @@ def variable(kind: str, name: str) -> str:
 def split(text: str) -> list[str | Expression]:
     """Literal text and expressions, in order."""
     parts: list[str | Expression] = []
-    literal, end = "", 0
+    literal, end = [], 0
     for token in _TOKEN.finditer(text):
-        literal, end = literal + text[end : token.start()], token.end()
+        literal.append(text[end : token.start()])
+        end = token.end()
         if token[0] == "$${{":
-            literal += "${{"
+            literal.append("${{")
         elif token[1] is None:
             raise ValueError("'${{' is not closed by '}}'. For the characters themselves, write '$${{'.")
         else:
-            parts += [literal, Expression(token[1].strip())]
-            literal = ""
-    return [part for part in [*parts, literal + text[end:]] if part != ""]
+            parts += ["".join(literal), Expression(token[1].strip())]
+            literal = []
+    return [part for part in [*parts, "".join(literal) + text[end:]] if part != ""]
+
+
+def is_closed(text: str) -> bool:
+    """Whether `split` accepts the text."""
+    return "${{" not in (token[0] for token in _TOKEN.finditer(text))
 
 
 def names_in(text: str) -> list[str]:

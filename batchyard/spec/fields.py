@@ -14,6 +14,7 @@ from pydantic import (
     PlainValidator,
     model_validator,
 )
+from pydantic_core import PydanticCustomError
 
 from batchyard.spec.document import WrittenFloat
 
@@ -44,6 +45,11 @@ class Model(BaseModel):
         return {cls.shorthand: value} if cls.shorthand and isinstance(value, str) else value
 
 
+def _fault(message: str) -> ValueError:
+    """A ValueError whose traceback pydantic does not keep. A long list can raise one for each item."""
+    return PydanticCustomError("value_error", "{error}", {"error": message})
+
+
 def as_text(value: Any) -> str:
     """A scalar as commands and variables see it."""
     if isinstance(value, bool):
@@ -51,7 +57,7 @@ def as_text(value: Any) -> str:
     if isinstance(value, WrittenFloat):
         return value.text
     if not isinstance(value, str | int | float):
-        raise ValueError(f"must be one value, not {describe(value)}. Put quotes around it to make it text.")
+        raise _fault(f"must be one value, not {describe(value)}. Put quotes around it to make it text.")
     if "\0" in str(value):
         raise ValueError("holds a NUL character, which no command can receive. Remove it.")
     return str(value)
@@ -81,7 +87,8 @@ def parse_duration(value: Any) -> int:
     part = r"(\d+(?:\.\d+)?)([wdhms])"
     if not re.fullmatch(f"(?:{part})+", text):
         raise ValueError(f"{describe(value)} is not a duration. Give a unit, as in 45s, 90m, 1h30m or 3d.")
-    seconds = round(sum(float(number) * _UNITS[unit] for number, unit in re.findall(part, text)))
+    total = sum(float(number) * _UNITS[unit] for number, unit in re.findall(part, text))
+    seconds = round(min(total, _LONGEST + 1))
     if seconds > _LONGEST:
         raise ValueError(f"{describe(value)} is more than Batch's limit of 180d.")
     return seconds
@@ -106,7 +113,7 @@ def _parse_limit(value: Any) -> int | None:
 def matching(pattern: str, rule: str) -> Callable[[Any], str]:
     def check(value: Any) -> str:
         if not re.fullmatch(pattern, text := as_text(value)):
-            raise ValueError(f"{describe(text)} is not allowed. {rule}")
+            raise _fault(f"{describe(text)} is not allowed. {rule}")
         return text
 
     return check

@@ -132,7 +132,8 @@ class Step(Work):
 
     def used_outputs(self) -> set[str]:
         """The `steps.X.outputs.Y` that it reads."""
-        return {name for _, text in self.texts() for name in names_in(text) if name.startswith("steps.")}
+        texts = [text for _, text in self.texts() if "steps." in text]
+        return {name for text in texts for name in names_in(text) if name.startswith("steps.")}
 
     def parents(self) -> list[str]:
         return sorted({*self.after, *(name.split(".")[1] for name in self.used_outputs())})

@@ -1,37 +1,49 @@
 """Faults of a job that its model cannot see, and that hold in any stack."""
 
 import re
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Callable, Iterator
+from functools import cache
 from graphlib import CycleError, TopologicalSorter
 
 from batchyard.errors import suggest
 from batchyard.spec.document import KeyPath
 from batchyard.spec.expressions import names_in
 from batchyard.spec.job import ALTERNATIVES, JobSpec, Step
+from batchyard.spec.job_sizes import size_faults, swept_sizes, trial_faults
 from batchyard.spec.shell import compile_script
-from batchyard.spec.sweep import MAX_TRIALS, Sweep
+from batchyard.spec.sweep import MAX_TRIALS, Sweep, is_whole
 
 Fault = tuple[KeyPath, str]
 
 _LAUNCHER = re.compile(
-    r"(?:^|[;&|(])\s*(?:(?:\w+=\S*|exec|env|time)\s+)*(?:\S*/)?(?:python[\d.]*\s+(?:-u\s+)?-m\s+)?"
-    r"(torchrun|accelerate(?= +launch)|deepspeed|mpirun|mpiexec|horovodrun|torch\.distributed\.(?:run|launch))(?=\s|$)",
-    re.MULTILINE,
+    r"(torchrun|accelerate(?= launch)|deepspeed|mpirun|mpiexec|horovodrun|torch\.distributed\.(?:run|launch))(?= |$)"
 )
+_BEFORE_A_PROGRAM = re.compile(r"\w+=.*|exec|env|time")
+_PYTHON_MODULE = re.compile(r"python[\d.]* (?:-u )?-m ")
 
 
 def job_faults(job: JobSpec) -> Iterator[Fault]:
-    steps = job.all_steps
+    """Each fault once, and only when it is asked for."""
+    steps, swept = job.all_steps, swept_sizes(job.sweep)
     if job.sweep:
         yield from _sweep_faults(job.sweep, bool(job.steps))
-    faults = [
-        (key_in(job, name, key), message)
-        for name, step in steps.items()
-        for check in (_shape_faults(step), _expression_faults(job, step, steps))
-        for key, message in check
-    ]
-    yield from faults
-    if not faults:
+    # Steps often share a text, which is then read once.
+    names, script_fault, launcher_in = cache(_distinct_names), cache(_script_fault), cache(_launcher_in)
+    outputs = {name: [f"steps.{name}.outputs.{o}" for o in steps[name].all_outputs] for name in job.steps}
+    seen: set[Fault] = set()
+    for name, step in steps.items():
+        others = [output for other in outputs if other != name for output in outputs[other]]
+        for check in (
+            _shape_faults(step, launcher_in),
+            _expression_faults(job, step, others, names, script_fault),
+            size_faults(step, swept),
+        ):
+            for key, message in check:
+                if (fault := (key_in(job, name, key), message)) not in seen:
+                    seen.add(fault)
+                    yield fault
+    if not seen:
         yield from _order_faults(steps)
 
 
@@ -46,12 +58,29 @@ def key_in(job: JobSpec, step: str, key: KeyPath) -> KeyPath:
 
 
 def whole_numbers(job: JobSpec, step: Step) -> set[str]:
-    whole = {name: type(value) is int for name, value in step.params.items()}
+    whole = {name: is_whole(value) for name, value in step.params.items()}
     whole |= {name: dimension.is_whole for name, dimension in job.sweep.space.items()} if job.sweep else {}
     return {f"params.{name}" for name in whole if whole[name]} | {f"roles.{role}.port" for role in step.roles}
 
 
-def _shape_faults(step: Step) -> Iterator[Fault]:
+def _launcher_in(command: str) -> str | None:
+    """The launcher that the command starts, if any."""
+    if not re.search("torch|accelerate|deepspeed|mpi|horovod", command):
+        return None
+    for line in command.split("\n"):
+        words, at_start = line.split(), True
+        for index, word in enumerate(words):
+            last = re.split("[;&|(]", word)[-1]
+            if at_start or last != word:
+                call = " ".join([last.rpartition("/")[2], *words[index + 1 : index + 5]])
+                module = _PYTHON_MODULE.match(call)
+                if launcher := _LAUNCHER.match(call, module.end() if module else 0):
+                    return launcher[1]
+                at_start = not last or bool(_BEFORE_A_PROGRAM.fullmatch(word if at_start else last))
+    return None
+
+
+def _shape_faults(step: Step, launcher_in: Callable[[str], str | None]) -> Iterator[Fault]:
     if not (step.command or step.notebook or step.roles):
         yield ("command",), "is required. Add it, or one of notebook, roles and steps."
     for group in ALTERNATIVES:
@@ -65,19 +94,19 @@ def _shape_faults(step: Step) -> Iterator[Fault]:
         yield ("nodes",), f"{step.nodes} nodes need a `distribution`: pytorch, mpi, tensorflow or custom."
     if step.command and step.distribution and step.distribution.type != "custom":
         text = step.command if isinstance(step.command, str) else " ".join(step.command)
-        if launcher := _LAUNCHER.search(text):
+        if launcher := launcher_in(text):
             yield (
                 ("command",),
-                f"{launcher[1]} is itself a launcher, and `{step.distribution.type}` would start it once per "
+                f"{launcher} is itself a launcher, and `{step.distribution.type}` would start it once per "
                 "process. Call the script directly, or use `distribution: {type: custom}`.",
             )
     places = [("inputs", n, s.mount) for n, s in step.inputs.items()]
     places += [("outputs", n, o.mount) for n, o in step.outputs.items()]
-    mounts = [mount for _, _, mount in places]
+    mounts = Counter(mount for _, _, mount in places)
     for kind, name, mount in places:
         if mount and not step.image:
             yield (kind, name, "mount"), f"needs an `image`. On the host, use ${{{{ {kind}.{name} }}}}."
-        elif mount and mounts.count(mount) > 1:
+        elif mount and mounts[mount] > 1:
             yield (kind, name, "mount"), f"{mount} is used twice. Give each its own."
     for name in step.env.keys() & step.secrets:
         yield ("env", name), "is also one of the job's secrets. Remove one."
@@ -93,24 +122,43 @@ def _role_faults(step: Step) -> Iterator[Fault]:
         yield ("roles",), "the roles' counts give the nodes. Remove `nodes` and `distribution`."
 
 
-def _expression_faults(job: JobSpec, step: Step, steps: dict[str, Step]) -> Iterator[Fault]:
+def _distinct_names(text: str) -> list[str]:
+    return list(dict.fromkeys(names_in(text)))
+
+
+def _script_fault(script: str, numbers: frozenset[str]) -> str | None:
+    try:
+        compile_script(script, numbers)
+    except ValueError as error:
+        return str(error)
+    return None
+
+
+def _expression_faults(
+    job: JobSpec,
+    step: Step,
+    other_outputs: list[str],
+    names: Callable[[str], list[str]],
+    script_fault: Callable[[str, frozenset[str]], str | None],
+) -> Iterator[Fault]:
     # An input's path is needed before the node has inputs, outputs or peers.
-    early = [f"params.{name}" for name in {*step.params, *job.swept}]
-    early += [
-        f"steps.{s}.outputs.{o}" for s in job.steps if steps[s] is not step for o in steps[s].all_outputs
-    ]
-    known = [*early, *(f"inputs.{n}" for n in step.inputs), *(f"outputs.{n}" for n in step.all_outputs)]
-    known += [f"roles.{role}.{fact}" for role in step.roles for fact in ("host", "hosts", "port")]
+    early = {*(f"params.{name}" for name in (*step.params, *job.swept)), *other_outputs}
+    known = {*early, *(f"inputs.{n}" for n in step.inputs), *(f"outputs.{n}" for n in step.all_outputs)}
+    known |= {f"roles.{role}.{fact}" for role in step.roles for fact in ("host", "hosts", "port")}
+    commands, numbers = step.commands(), cache(lambda: whole_numbers(job, step))
     for key, text in step.texts():
         allowed = early if key[0] == "inputs" else known
         try:
-            for name in names_in(text):
-                if name not in allowed:
-                    yield key, f"unknown name '{name}' in ${{{{ }}}}. {suggest(name, allowed, 'names')}"
-            if isinstance(step.commands().get(key), str):
-                compile_script(text, whole_numbers(job, step))
+            used = names(text)
         except ValueError as error:
             yield key, str(error)
+            continue
+        for name in used:
+            if name not in allowed:
+                yield key, f"unknown name '{name}' in ${{{{ }}}}. {suggest(name, allowed, 'names')}"
+        is_script = isinstance(commands.get(key), str)
+        if is_script and used and (fault := script_fault(text, frozenset(numbers().intersection(used)))):
+            yield key, fault
     for name, output in step.outputs.items():
         if "${{" in (output.path or ""):
             yield ("outputs", name), "an output's path takes no expression. Each run gets a folder below it."
@@ -148,7 +196,9 @@ def _sweep_faults(sweep: Sweep, has_steps: bool) -> Iterator[Fault]:
     for name, dimension in sweep.space.items():
         if sweep.method == "grid" and not dimension.choice:
             yield ("sweep", "space", name), "a grid takes lists only. Give one, or use `method: random`."
-    if sweep.count > MAX_TRIALS:
-        yield ("sweep",), f"{sweep.count:,} trials are more than the limit of {MAX_TRIALS:,}. Use fewer."
+    if (count := sweep.count) > MAX_TRIALS:
+        many = f"{count:,}" if count < 10**18 else "over 10^18"
+        yield ("sweep",), f"{many} trials are more than the limit of {MAX_TRIALS:,}. Use fewer."
+    yield from trial_faults(sweep)
     if sweep.early_stop and not sweep.objective:
         yield ("sweep", "early_stop"), "needs an `objective` to compare trials by. Add it."

@@ -3,14 +3,16 @@
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from batchyard.errors import InputError, Problem
+from batchyard.errors import InputError, Problem, first_problems
 from batchyard.spec.document import Document, KeyPath, WrittenFloat, display_path, read_document
 from batchyard.spec.fields import check_name
 from batchyard.spec.job import JobSpec
-from batchyard.spec.job_checks import job_faults
+from batchyard.spec.job_checks import Fault, job_faults
+from batchyard.spec.job_warnings import job_warnings
 from batchyard.spec.named_files import with_named_files
 from batchyard.spec.overrides import with_override
 from batchyard.spec.project import job_file_in
@@ -57,26 +59,26 @@ def load_job(
         data = with_override(
             with_override(data, override or {}, locate), {"params": dict(params or {})}, unplaced
         )
-    job = JobFile(name, parse(JobSpec, data, locate), folder, locate, tuple(_version_like(data, locate)))
-    faults = list(job_faults(job.spec))
+    job = JobFile(name, parse(JobSpec, data, locate), folder, locate)
+    if problems := first_problems(locate(*fault) for fault in chain(job_faults(job.spec), _code_faults(job))):
+        raise InputError(*problems)
+    warnings = first_problems(locate(*fault) for fault in chain(_version_like(data), job_warnings(job.spec)))
+    spec = with_named_files(job.spec, folder, job.code_folder, locate)
+    return replace(job, spec=spec, warnings=tuple(warnings))
+
+
+def _code_faults(job: JobFile) -> Iterator[Fault]:
     if job.code_folder and not job.code_folder.is_dir():
-        faults.append(
-            (
-                ("code",),
-                f"there is no folder {display_path(job.code_folder)}. Give one, relative to this file.",
-            )
+        yield (
+            ("code",),
+            f"there is no folder {display_path(job.code_folder)}. Give one, relative to this file.",
         )
-    if faults:
-        raise InputError(*(locate(*fault) for fault in faults))
-    return replace(job, spec=with_named_files(job.spec, folder, job.code_folder, locate))
 
 
-def _version_like(data: dict[str, Any], locate: Locate) -> Iterator[Problem]:
+def _version_like(data: dict[str, Any]) -> Iterator[Fault]:
     for name, value in (data.get("params") or {}).items():
         if isinstance(value, WrittenFloat) and re.fullmatch(r"[1-9]\d*\.\d*[1-9]0+", value.text):
-            yield locate(
-                ("params", name), f"{value.text} is the number {float(value)}. If it is text, quote it."
-            )
+            yield ("params", name), f"{value.text} is the number {float(value)}. If it is text, quote it."
 
 
 def _under(in_stack: Locate, job: str) -> Locate:

@@ -27,7 +27,7 @@ def _text_or_list(value: Any) -> str | list[str]:
 
 
 def _git_url(url: str) -> str:
-    if re.match(r"\w+://[^/@]*:[^/@]*@|https?://(gh[a-z]_|github_pat_|glpat-)", url):
+    if re.match(r"\w+://[^/@:]*:[^/@]*@|https?://(gh[a-z]_|github_pat_|glpat-)", url):
         raise ValueError(
             "holds a password, which would be stored in plain text. Use a git credential helper."
         )
@@ -45,7 +45,7 @@ def _inner_path(path: str) -> str:
 def _pattern(text: str) -> str:
     try:
         groups = re.compile(text).groups
-    except re.error as error:
+    except (re.error, OverflowError, RecursionError) as error:
         raise ValueError(f"is not a regular expression: {error}.") from None
     if groups != 1:
         raise ValueError(rf"must have one group around the number, as in 'loss=(\S+)', not {groups}.")

@@ -1,8 +1,10 @@
 """Check the files that a job names: requirements, a conda environment, a notebook."""
 
 import json
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -14,6 +16,22 @@ from batchyard.spec.wording import Locate
 
 W = TypeVar("W", bound=Work)
 
+MAX_REQUIREMENTS_BYTES = 10_000_000
+MAX_NOTEBOOK_BYTES = 100_000_000
+
+_INSTALL = "To install the project and its dependencies, write `requirements: [{folder}]`."
+_EXPORT = "Run `{}`, and name that file."
+# Files that list dependencies, but that `pip install -r` cannot read.
+_OTHER_FORMATS = {
+    r"pyproject\.toml|setup\.py|setup\.cfg": _INSTALL,
+    r"uv\.lock": _EXPORT.format("uv export --no-hashes -o requirements.txt"),
+    r"poetry\.lock": _EXPORT.format("poetry export -o requirements.txt"),
+    r"pdm\.lock": _EXPORT.format("pdm export -o requirements.txt"),
+    r"Pipfile(\.lock)?": _EXPORT.format("pipenv requirements > requirements.txt"),
+    r"pixi\.(toml|lock)": "Run `pixi workspace export conda-environment environment.yml`, and name that in `conda`.",
+    r".*\.ya?ml": "For a conda environment, write `conda: {name}` instead.",
+}
+
 
 def with_named_files(job: JobSpec, folder: Path, code: Path | None, locate: Locate) -> JobSpec:
     """The job with the content of files that the node could not read in place of their names.
@@ -21,25 +39,71 @@ def with_named_files(job: JobSpec, folder: Path, code: Path | None, locate: Loca
     `code` is None while a repository has not been fetched; files in it are then left for later.
     """
 
+    # Steps often name the same file, which is then read once.
+    requirements, conda, check_notebook = (
+        cache(_requirements),
+        cache(_conda_environment),
+        cache(_check_notebook),
+    )
+
     def inline(work: W, key: KeyPath) -> W:
         changes: dict[str, Any] = {}
-        if isinstance(name := work.requirements, str) and not _in_code(name, code):
-            with _at(locate, (*key, "requirements")):
-                if path := _find(name, folder, code, f"For packages, write a list: [{name}]."):
-                    lines = decode(path.read_bytes(), name).split("\n")
-                    changes["requirements"] = [line.strip() for line in lines if line.strip()] or None
+        with _at(locate, (*key, "requirements")):
+            _check_format(name := work.requirements)
+            if isinstance(name, str) and _in_code(name, code):
+                assert code is not None
+                _check_size(code / name, MAX_REQUIREMENTS_BYTES, "Name a pip requirements file.")
+            elif isinstance(name, str) and (
+                path := _find(name, folder, code, f"For packages, write a list: [{name}].")
+            ):
+                changes["requirements"] = requirements(path, name)
         if isinstance(name := work.conda, str):
             with _at(locate, (*key, "conda")):
                 if path := _find(name, folder, code, "Name a conda environment file."):
-                    changes["conda"] = _conda_environment(path)
+                    changes["conda"] = conda(path)
         return work.model_copy(update=changes)
 
     for name, step in job.all_steps.items():
         if step.notebook and code:
             with _at(locate, key_in(job, name, ("notebook",))):
-                _check_notebook(code / step.notebook, bool(step.params or job.sweep))
+                check_notebook(code / step.notebook, bool(step.params or job.sweep))
     steps = {name: inline(step, ("steps", name)) for name, step in job.steps.items()}
     return inline(job, ()).model_copy(update={"steps": steps} if steps else {})
+
+
+def _check_format(requirements: str | list[str] | None) -> None:
+    if isinstance(requirements, list):
+        # A line may name a file, with or without -r.
+        names = [re.sub(r"^(-r|--requirement)[ =]*", "", line.strip()) for line in requirements]
+        names = [
+            name for name in names if re.fullmatch(r"[\w./][\w./-]*", name) and not _may_be_package(name)
+        ]
+    else:
+        names = [requirements] if requirements else []
+    for name in names:
+        folder, _, file = name.rpartition("/")
+        for pattern, remedy in _OTHER_FORMATS.items():
+            if re.fullmatch(pattern, file):
+                folder = folder if folder.startswith((".", "/")) else f"./{folder}".rstrip("/")
+                raise ValueError(
+                    f"{file} is not a pip requirements file. {remedy.format(folder=folder, name=name)}"
+                )
+
+
+def _may_be_package(name: str) -> bool:
+    """Some packages are named like YAML files, such as ruamel.yaml."""
+    return name.endswith("yaml") and not name.startswith(("env", "conda"))
+
+
+def _check_size(path: Path, limit: int, remedy: str) -> None:
+    if path.stat().st_size > limit:
+        raise ValueError(f"{path.name} is larger than {limit // 10**6} MB. {remedy}")
+
+
+def _requirements(path: Path, name: str) -> list[str] | None:
+    _check_size(path, MAX_REQUIREMENTS_BYTES, "Name a pip requirements file.")
+    lines = decode(path.read_bytes(), name).split("\n")
+    return [line.strip() for line in lines if line.strip()] or None
 
 
 def _in_code(name: str, code: Path | None) -> bool:
@@ -63,13 +127,15 @@ def _conda_environment(path: Path) -> dict[str, Any]:
 
 
 def _check_notebook(path: Path, has_params: bool) -> None:
+    if path.is_file():
+        _check_size(path, MAX_NOTEBOOK_BYTES, "Clear its outputs, and keep data in a volume.")
     try:
         tags = [
             tag for cell in json.loads(path.read_bytes())["cells"] for tag in cell["metadata"].get("tags", [])
         ]
     except OSError:
         raise ValueError(f"there is no file '{path.name}' in the code. Give its path there.") from None
-    except (ValueError, KeyError, TypeError, AttributeError):
+    except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
         raise ValueError(f"{path.name} is not a notebook. Save it with Jupyter.") from None
     if has_params and "parameters" not in tags:
         raise ValueError(
@@ -83,3 +149,5 @@ def _at(locate: Locate, key: KeyPath) -> Iterator[None]:
         yield
     except ValueError as error:
         raise InputError(locate(key, str(error))) from None
+    except OSError as error:
+        raise InputError(locate(key, f"cannot be read: {error.strerror}. Name a readable file.")) from None

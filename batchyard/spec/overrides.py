@@ -1,10 +1,10 @@
 """Lay a stack's override, or values from the command line, over a job file's keys."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
-from batchyard.errors import InputError, suggest
+from batchyard.errors import InputError, Problem, first_problems, suggest
 from batchyard.spec.fields import Scalar, as_text, describe
 from batchyard.spec.job import ALTERNATIVES
 from batchyard.spec.wording import Locate
@@ -16,15 +16,7 @@ def with_override(data: dict[str, Any], override: Mapping[str, Any], locate: Loc
     rest = {key: value for key, value in override.items() if key != "params" or not isinstance(values, dict)}
     replaced = {key for group in ALTERNATIVES if rest.keys() & group for key in group} - rest.keys()
     merged = _merge({key: value for key, value in data.items() if key not in replaced}, rest)
-    problems = []
-    for name, value in values.items() if isinstance(values, dict) else ():
-        try:
-            merged = _with_param(merged, name, value)
-        except ValueError as error:
-            problems.append(locate(("params", name), str(error)))
-    if problems:
-        raise InputError(*problems)
-    return merged
+    return _with_params(merged, values, locate) if isinstance(values, dict) else merged
 
 
 def typed_like(default: Any, value: Any) -> Scalar:
@@ -45,18 +37,30 @@ def typed_like(default: Any, value: Any) -> Scalar:
     raise ValueError(f"must be {kind}, like its default {describe(default)}, not {describe(value)}.")
 
 
-def _with_param(data: dict[str, Any], name: str, value: Any) -> dict[str, Any]:
-    if name in _inner(data, "sweep", "space"):
-        raise ValueError("the sweep sets this param for each trial. Change sweep.space instead.")
-    steps = {step: _inner(data, "steps", step, "params") for step in _inner(data, "steps")}
-    own = _inner(data, "params")
-    known = [*own, *(param for params in steps.values() for param in params)]
-    if name not in known:
-        raise ValueError(f"the job declares no such param. {suggest(name, known, 'params')}")
-    change: dict[str, Any] = {"params": {name: typed_like(own[name], value)}} if name in own else {}
-    for step, params in steps.items():
-        if name in params:
-            change.setdefault("steps", {})[step] = {"params": {name: typed_like(params[name], value)}}
+def _with_params(data: dict[str, Any], values: dict[str, Any], locate: Locate) -> dict[str, Any]:
+    declared: dict[str, list[tuple[str, ...]]] = {}
+    for place in [("params",), *(("steps", step, "params") for step in _inner(data, "steps"))]:
+        for name in _inner(data, *place):
+            declared.setdefault(name, []).append(place)
+    change: dict[str, Any] = {}
+
+    def set_each() -> Iterator[Problem]:
+        for name, value in values.items():
+            try:
+                if name in _inner(data, "sweep", "space"):
+                    raise ValueError("the sweep sets this param for each trial. Change sweep.space instead.")
+                if name not in declared:
+                    raise ValueError(f"the job declares no such param. {suggest(name, declared, 'params')}")
+                for place in declared[name]:
+                    params = change
+                    for key in place:
+                        params = params.setdefault(key, {})
+                    params[name] = typed_like(_inner(data, *place)[name], value)
+            except ValueError as error:
+                yield locate(("params", name), str(error))
+
+    if problems := first_problems(set_each()):
+        raise InputError(*problems)
     return _merge(data, change)
 
 

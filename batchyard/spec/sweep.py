@@ -1,6 +1,7 @@
 """The `sweep:` key of a job file."""
 
 import math
+import re
 from typing import Annotated, Any, Literal
 
 from pydantic import Field, model_validator
@@ -11,6 +12,11 @@ from batchyard.spec.job_parts import Count, ParamName
 MAX_TRIALS = 20_000
 
 Bounds = Annotated[list[Annotated[float, Field(allow_inf_nan=False)]], Field(min_length=2, max_length=2)]
+
+
+def is_whole(value: Any) -> bool:
+    """Whether bash reads the value as a whole number, and as the one that it looks like."""
+    return type(value) is int or (isinstance(value, str) and bool(re.fullmatch("0|-?[1-9][0-9]*", value)))
 
 
 class Dimension(Model):
@@ -42,7 +48,7 @@ class Dimension(Model):
 
     @property
     def is_whole(self) -> bool:
-        return bool(self.randint) or all(type(value) is int for value in self.choice or [0.0])
+        return bool(self.randint) or all(map(is_whole, self.choice or [0.0]))
 
 
 class Objective(Model):

@@ -6,8 +6,8 @@ from typing import Any, TypeVar, get_args
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
-from batchyard.errors import InputError, Problem, suggest
-from batchyard.spec.document import KeyPath
+from batchyard.errors import InputError, Problem, first_problems, suggest
+from batchyard.spec.document import KeyPath, whole_characters
 from batchyard.spec.fields import describe
 from batchyard.spec.key_docs import key_docs
 
@@ -52,15 +52,31 @@ _BOUNDS = {"ge": "at least", "gt": "more than", "le": "at most", "lt": "less tha
 
 
 def parse(model: type[M], data: Any, locate: Locate) -> M:
-    """Validate `data`, or raise every fault in it at once."""
+    """Validate `data`, or raise its faults all at once."""
+    data = _with_whole_characters(data, (), locate)
     try:
         return model.model_validate(data)
     except ValidationError as error:
-        problems = [
+        problems = (
             locate(tuple(part for part in fault["loc"] if part != "[key]"), _sentence(model, fault))
-            for fault in error.errors()
-        ]
-        raise InputError(*problems) from None
+            for fault in error.errors(include_url=False)
+        )
+        raise InputError(*first_problems(problems)) from None
+
+
+def _with_whole_characters(value: Any, path: KeyPath, locate: Locate) -> Any:
+    """Text from the command line, a program or the Pulumi engine has not passed the YAML reader."""
+    if isinstance(value, dict):
+        return {
+            _with_whole_characters(key, path, locate): _with_whole_characters(item, (*path, key), locate)
+            for key, item in value.items()
+        }
+    if isinstance(value, list):
+        return [_with_whole_characters(item, (*path, index), locate) for index, item in enumerate(value)]
+    try:
+        return whole_characters(value) if isinstance(value, str) else value
+    except ValueError as error:
+        raise InputError(locate(path, str(error))) from None
 
 
 def _sentence(model: type[BaseModel], fault: ErrorDetails) -> str:
