@@ -11,7 +11,18 @@ from pathlib import Path
 
 from batchyard.api.engine import ensure_pulumi
 
-NAMES = ("submit", "preview", "status", "startup", "snapshot", "download", "runner", "trials", "feedback")
+NAMES = (
+    "submit",
+    "preview",
+    "status",
+    "startup",
+    "snapshot",
+    "download",
+    "unpack",
+    "runner",
+    "trials",
+    "feedback",
+)
 
 
 def main() -> None:

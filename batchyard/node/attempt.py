@@ -2,6 +2,7 @@
 
 import signal
 import threading
+import time
 import traceback
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
@@ -13,13 +14,18 @@ from .gpus import claim_gpus, sample_gpus
 from .group import Group
 from .log import Log
 from .machine import Machine
-from .process import Process, Supervisor
+from .process import GRACE_SECONDS, Process, Supervisor
 from .ranks import Layout
 from .task import Task
 from .workplace import Workplace
 
 if TYPE_CHECKING:
     from .mpi import Mpi
+
+_SIGPIPE = (
+    "a program was ended by SIGPIPE, because the reader of its pipe (such as `head`) had finished, "
+    "and under `pipefail` that fails the command"
+)
 
 
 class Attempt:
@@ -45,11 +51,14 @@ class Attempt:
             held.callback(self.supervisor.kill)
             ending = self._outcome(held)
             self.report(ending)
+            if self.layout.kind == "mpi" and ending.state != "succeeded":
+                self._stop_mpi_ranks()
             self.supervisor.stop()
             if ending.state != "succeeded":
                 with suppress(OSError):
                     self.workplace.keep_replaced_outputs()
-            self.wind_up()
+            with suppress(OSError):
+                self.wind_up()
         return ending
 
     def work(self, held: ExitStack) -> None:
@@ -57,6 +66,10 @@ class Attempt:
 
     def report(self, ending: Ended) -> None:
         """Tell the other nodes, before the grace period."""
+        raise NotImplementedError
+
+    def meet_after_ranks(self) -> Callable[[], bool]:
+        """Say that this node's MPI ranks have ended. Returns a test of whether those of all nodes have."""
         raise NotImplementedError
 
     def wind_up(self) -> None:
@@ -132,6 +145,15 @@ class Attempt:
             for rank in self.layout.ranks()
         ]
 
+    def _stop_mpi_ranks(self) -> None:
+        """mpirun and its daemons must outlive the ranks of every node, or they would kill those that remain."""
+        limit = time.monotonic() + GRACE_SECONDS + 2
+        if self.mpi:
+            self.mpi.stop_ranks(self.log_of)
+        all_ended = self.meet_after_ranks()
+        while not all_ended() and time.monotonic() < limit:
+            time.sleep(0.05)
+
     def _secrets(self, logs: list[Log]) -> dict[str, str]:
         if not self.step["secrets"]:
             return {}
@@ -164,6 +186,8 @@ class Attempt:
             ending = rank_failure
         if ending.exit_code == 137 and _memory_kills() > self._kills_before:
             ending.reason, ending.cause = f"{ending.reason}: the node ran out of memory", "memory"
+        if ending.reason.endswith(f"exited with code {128 + signal.SIGPIPE}"):
+            ending.reason, ending.cause = f"{ending.reason}: {_SIGPIPE}", "sigpipe"
         return ending
 
     def _shutdown(self) -> Ended:

@@ -15,7 +15,8 @@ from typing import Any
 from .errors import Ended
 from .files import locked
 from .machine import Machine, User, hand_over
-from .python_env import all_lines, built_once, installs_own_files
+from .python_env import built_once, pip_cache
+from .steering import Steering, Unshareable
 
 _CHANNEL = "https://conda.anaconda.org/conda-forge"
 _MICROMAMBA = {
@@ -44,7 +45,7 @@ def conda_prefix(
     machine: Machine,
     environment: dict[str, Any],
     extra: list[str],
-    code: Path,
+    steering: Steering,
     owner: User | None,
     run: Callable[[list[str]], None],
     check: Callable[[], None],
@@ -54,17 +55,18 @@ def conda_prefix(
         *(str(p) for item in dependencies if isinstance(item, dict) for p in item.get("pip", [])),
         *extra,
     ]
+    named = [item for item in dependencies if not isinstance(item, dict)]
     if packages:
-        dependencies = [
-            *(item for item in dependencies if not isinstance(item, dict)),
-            "pip",
-            {"pip": packages},
-        ]
+        dependencies = [*named, "pip", {"pip": packages}]
     content = {"channels": environment.get("channels") or ["conda-forge"], "dependencies": dependencies}
     # In the code, as its pip lines may name files there. JSON is YAML.
-    file = code / ".batchyard-environment.yml"
+    file = steering.code / ".batchyard-environment.yml"
     file.write_text("\n".join(packages))
-    lines = all_lines(file, set())
+    try:
+        key = [steering.of_conda(content["channels"], named), owner and owner.uid]
+        key += [steering.of_pip([file]), steering.constants] if packages else []
+    except Unshareable:
+        key = None
     file.write_text(json.dumps(content))
 
     def build(folder: Path) -> None:
@@ -72,10 +74,14 @@ def conda_prefix(
         folder.mkdir()
         hand_over(folder, owner)
         verb = ["create", "--yes"] if Path(client).name == "micromamba" else ["env", "create"]
-        run([client, *verb, "--quiet", "--prefix", str(folder / "env"), "--file", str(file)])
+        downloads = packages and pip_cache(machine.folder("environments/conda"), steering, owner)
+        start = ["env", f"PIP_CACHE_DIR={downloads}", client] if downloads else [client]
+        run([*start, *verb, "--quiet", "--prefix", str(folder / "env"), "--file", str(file)])
 
-    cache = machine.task_folder if installs_own_files(lines) else machine.folder("environments/conda")
-    folder = built_once(cache, [content, lines, owner and owner.uid], build, check)
+    if key:
+        folder = built_once(machine.folder("environments/conda"), key, build, check)
+    else:
+        build(folder := machine.task_folder / "conda")
     file.unlink()
     return folder / "env"
 

@@ -10,6 +10,7 @@ import json
 import os
 import shlex
 import subprocess
+import threading
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
@@ -17,9 +18,11 @@ from typing import Any
 from .data import Bind
 from .engine import Engine
 from .errors import Ended
+from .log import Log
 from .machine import Machine, User, hand_over
 from .process import Launch
 from .python_env import DESCRIBE, Interpreter
+from .stopping import MARK, groups_of, marked_groups, terminate_groups
 
 # Says who it is and what the image has. The subshell waits; the shell above it reaps orphans.
 _KEEPER = (
@@ -27,20 +30,20 @@ _KEEPER = (
     "command -v bash || echo; command -v python || command -v python3 || echo; (read -r _); exit 0"
 )
 # The engine drops an exec's output when its first process ends. So after SIGTERM this one waits for the rest of
-# its process group, which may be saving a checkpoint.
-_WRAPPER = """\
+# its processes, which may be saving a checkpoint.
+_WRAPPER = f"""\
 trap 'stopped=1' TERM
 stopped=
 exec 2>/dev/null
-(exec COMMAND </dev/null 2>&1)
+(exec COMMAND </dev/null 2>&1 {MARK}>&-)
 code=$?
-others() {
+others() {{
   for file in /proc/[0-9]*/stat; do
-    read -r line <"$file" && set -- ${line##*) } || continue
-    [ "$1" != Z ] && [ "$3" = $$ ] && [ "${line%% *}" != $$ ] && return
+    read -r line <"$file" && set -- ${{line##*) }} || continue
+    [ "$1" != Z ] && {{ [ "$3" = $$ ] || [ "$4" = $$ ]; }} && [ "${{line%% *}}" != $$ ] && return
   done
   return 1
-}
+}}
 while [ "$stopped" ] && others; do sleep 1; done
 exit $code
 """
@@ -106,13 +109,18 @@ class Container:
         lines += [
             f'export {n}={shlex.quote(":".join(folders))}"${{{n}:+:${n}}}"' for n, folders in paths.items()
         ]
-        lines += [f"cd {shlex.quote(str(cwd))} && echo $$ >{shlex.quote(str(pid_file))} || exit"]
+        lines += [f"exec {MARK}>{shlex.quote(str(pid_file))}"]
+        lines += [f"cd {shlex.quote(str(cwd))} && echo $$ >&{MARK} || exit"]
         script = "\n".join([*lines, _WRAPPER.replace("COMMAND", shlex.join(argv))])
 
-        def terminate() -> None:
+        def terminate(log: Log) -> list[threading.Thread]:
+            if groups := marked_groups(pid_file):
+                return terminate_groups(groups_of(groups[0]), log)
+            # The engine runs in a virtual machine, or the processes are another user's.
             self._engine.call(
                 "exec", self._name, "sh", "-c", 'read -r pid <"$0" && kill -15 "-$pid"', str(pid_file)
             )
+            return []
 
         command = [self._engine.name, "exec", "--interactive", self._name, "sh"]
         return Launch(command, self._engine.env, cwd, stdin=os.fsencode(script), terminate=terminate)

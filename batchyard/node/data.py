@@ -2,7 +2,6 @@
 
 import errno
 import shutil
-import tarfile
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -13,7 +12,9 @@ from .claims import claim_folder
 from .errors import Ended
 from .files import copy_tree
 from .machine import Machine
+from .resume import EarlierRun
 from .task import Task, fill
+from .unpack import unpack
 
 
 @dataclass(frozen=True)
@@ -54,17 +55,20 @@ class Data:
             self._resume()
 
     def unpack_code(self, folder: Path) -> None:
-        folder.mkdir()
-        source = self.machine.locate(f"runs/{self.task.plan['code']}")
-        with tarfile.open(source, "r|gz", bufsize=1 << 20) as archive:
-            archive.extraction_filter = getattr(tarfile, "data_filter", None)
-            archive.extractall(folder)
+        unpack(self.machine.locate(f"runs/{self.task.plan['code']}"), folder, self.check)
         (folder / "outputs").symlink_to(self.variables["BATCHYARD_OUTPUT_DEFAULT"])
 
     def keep_replaced_outputs(self, code: Path) -> None:
         """`rm -rf outputs; mkdir outputs` leaves a folder where the link to the share was."""
         if (folder := code / "outputs").is_dir() and not folder.is_symlink():
             copy_tree(folder, self.outputs["BATCHYARD_OUTPUT_DEFAULT"], lambda: None)
+
+    def source_of(self, path: Path) -> Path | None:
+        """The node's path for one that a container sees in an input or an output."""
+        binds = sorted(self.binds, key=lambda bind: -len(bind.target))
+        return next(
+            (b.source / path.relative_to(b.target) for b in binds if path.is_relative_to(b.target)), None
+        )
 
     def _add(self, name: str, path: Path, entry: dict[str, Any], *, read_only: bool) -> None:
         self.variables[name] = entry["mount"] or str(path)
@@ -98,10 +102,16 @@ class Data:
         if not earlier or (done := self.task.folder / "resumed").exists():
             return
         self.announce("copying the outputs to resume from")
-        for name, volume_path in earlier.items():
-            if (source := self._locate_output(volume_path)).is_dir():
-                copy_tree(source, self.outputs[name], self.check)
-                _open_to_all(self.outputs[name].rglob("*"))
+        run = EarlierRun(self.machine, self.task, earlier.values())
+        run.require_record()
+        try:
+            for name, volume_path in earlier.items():
+                run.require_output(name, volume_path, source := self._locate_output(volume_path))
+                if source.is_dir():
+                    copy_tree(source, self.outputs[name], self.check)
+                    _open_to_all(self.outputs[name].rglob("*"))
+        finally:
+            run.require_record()  # it may have been deleted during the copy
         done.open("a").close()
 
 

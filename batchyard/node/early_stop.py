@@ -37,16 +37,16 @@ class MedianStop:
 
     def publish(self) -> tuple[str, float] | None:
         """Write this trial's running averages. Returns the newest mark, if it is new, and the best value by then."""
+        if self._metrics.objective_count() < self._next_mark:
+            return None
         values = [math.inf if math.isnan(v) else self._sign * v for v in self._metrics.objective_values()]
-        mark = None
+        mark = self._next_mark
         while self._next_mark <= len(values):
             mark = self._next_mark
             self._averages[str(mark)] = sum(values[:mark]) / mark
             self._next_mark += max(
                 self._policy["every"], mark // 8 if len(self._averages) > _EVERY_MARK else 0
             )
-        if mark is None:
-            return None
         write_json(self._task.folder / "averages.json", self._averages)
         return str(mark), min(values)
 

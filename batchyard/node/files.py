@@ -5,10 +5,13 @@ import json
 import os
 import shutil
 import time
+from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
+
+_QUEUED_COPIES = 1000
 
 
 def read_json(path: Path) -> Any:
@@ -59,20 +62,29 @@ def copy_tree(source: Path, target: Path, check: Callable[[], None]) -> None:
     """Several files at once, as each waits on the network. Modes and broken links are left out."""
     from concurrent.futures import ThreadPoolExecutor, wait
 
-    pool, copies = ThreadPoolExecutor(16), []
+    pool, copies = ThreadPoolExecutor(16), deque()
+    next_check = 0.0
+
+    def wait_for_all_but(count: int) -> None:
+        nonlocal next_check
+        while True:
+            if time.monotonic() >= next_check:
+                check()
+                next_check = time.monotonic() + 0.2
+            if len(copies) <= count:
+                return
+            if wait([copies[0]], timeout=1).done:
+                copies.popleft().result()
+
     try:
         for parent, _, names in os.walk(source, onerror=_raise, followlinks=True):
-            check()
+            wait_for_all_but(_QUEUED_COPIES)
             (folder := target / Path(parent).relative_to(source)).mkdir(parents=True, exist_ok=True)
-            copies += [
-                pool.submit(shutil.copyfile, Path(parent, name), folder / name)
-                for name in names
-                if Path(parent, name).is_file()
-            ]
-        while wait(copies, timeout=1).not_done:
-            check()
-        for copy in copies:
-            copy.result()
+            for name in names:
+                if Path(parent, name).is_file():
+                    copies.append(pool.submit(shutil.copyfile, Path(parent, name), folder / name))
+                    wait_for_all_but(_QUEUED_COPIES)
+        wait_for_all_but(0)
     finally:
         pool.shutdown(wait=False, cancel_futures=True)
 

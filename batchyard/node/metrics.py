@@ -2,6 +2,7 @@
 
 import json
 import math
+import os
 import re
 import threading
 import time
@@ -20,11 +21,13 @@ class Lines:
     """Split a stream at \\n or \\r, in constant memory: of an endless line, only the start is kept."""
 
     def __init__(self) -> None:
-        self._rest = b""
+        self._rest = bytearray()
 
     def feed(self, data: bytes) -> list[str]:
-        *lines, rest = (self._rest + data).replace(b"\r", b"\n").split(b"\n")
-        self._rest = rest[:_LONGEST_LINE]
+        *lines, rest = data.replace(b"\r", b"\n").split(b"\n")
+        if lines:
+            lines[0], self._rest = bytes(self._rest) + lines[0], bytearray()
+        self._rest += rest[: _LONGEST_LINE - len(self._rest)]
         return [line[:_LONGEST_LINE].decode(errors="replace") for line in lines if line]
 
 
@@ -51,18 +54,20 @@ class Metrics:
 
     def flush(self, *, last: bool = False) -> None:
         with suppress(OSError), self._source.open("rb") as file:
+            # Only as far as the file goes now, or a fast writer would keep the runner from its other checks.
+            size = os.fstat(file.fileno()).st_size
             file.seek(self._offset)
-            while chunk := file.read(1 << 20):
+            while self._offset < size and (chunk := file.read(1 << 20)):
                 self._offset += len(chunk)
                 self._read_appended(chunk)
+                self._write()
         if last:
             self._read_appended(b"\n")
             self.read_output(b"\n")
-        with self._lock, suppress(OSError):
-            if self._unwritten:
-                with self._target.open("a") as file:
-                    file.write("".join(self._unwritten))
-                self._unwritten.clear()
+        self._write()
+
+    def objective_count(self) -> int:
+        return len(self._by_step)
 
     def objective_values(self) -> list[float]:
         with self._lock:
@@ -74,6 +79,13 @@ class Metrics:
         best = min if self._objective["goal"] == "minimize" else max
         numbers = [value for value in values if not math.isnan(value)]
         return best(numbers) if self._objective["reduce"] == "best" and numbers else values[-1]
+
+    def _write(self) -> None:
+        with self._lock, suppress(OSError):
+            if self._unwritten:
+                with self._target.open("a") as file:
+                    file.write("".join(self._unwritten))
+                self._unwritten.clear()
 
     def _read_appended(self, data: bytes) -> None:
         for line in self._appended.feed(data):

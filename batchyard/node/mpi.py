@@ -7,6 +7,8 @@ to its node over their own connection, into the same container and environment t
 import os
 import shlex
 import shutil
+import signal
+import time
 from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
@@ -14,9 +16,10 @@ from pathlib import Path
 from .errors import Ended
 from .log import Log
 from .machine import hand_over
-from .process import exit_failure, pump
+from .process import GRACE_SECONDS, exit_failure, pump, require_startable
 from .python_env import write_launcher
 from .ranks import Layout
+from .stopping import MARK, groups_of, marked_groups, members_of, signal_groups, terminate_groups
 from .workplace import Workplace
 
 _AGENT = """\
@@ -25,15 +28,17 @@ host=$1; shift
 printf '%s\\n%s\\n' "$host" "$*" >"$request" && mv "$request" "$request.request"
 exec sleep 2147483647
 """
-# Starts one rank. The variable is the daemon's, so it names this node's folder.
+# Starts one rank. The variable is the daemon's, so it names this node's folder. After SIGTERM this shell waits on
+# a pipe from the runner, because mpirun kills all ranks as soon as one has ended.
 _RANK = """\
-exec >"$BATCHYARD_MPI/$OMPI_COMM_WORLD_RANK.out" 2>&1 </dev/null
+exec >"$BATCHYARD_MPI/$OMPI_COMM_WORLD_RANK.out" 2>&1 </dev/null {mark}<"$BATCHYARD_MPI/$OMPI_COMM_WORLD_RANK.hold"
 cd {code} || exit
 export OMPI_MCA_btl_vader_backing_directory={shared} OMPI_MCA_btl_sm_backing_directory={shared}
 trap stopped=1 TERM
-{command}
+(exec {command} {mark}<&-)
 code=$?
 [ -n "$stopped" ] || echo $code >"$BATCHYARD_MPI/$OMPI_COMM_WORLD_RANK.exit"
+[ -z "$stopped" ] || read -r _ <&{mark}
 exit $code
 """
 _FIND = """\
@@ -118,6 +123,23 @@ class Mpi:
         if failure := self.failure():
             raise failure
 
+    def stop_ranks(self, log_of: Callable[[int], Log]) -> None:
+        """Give this node's ranks their SIGTERM and their time. mpirun would give them one second."""
+        shells, groups, pumps = set(), [], []
+        for number in self.layout.numbers:
+            for shell in marked_groups(self.folder / f"{number}.hold"):
+                shells.add(shell)
+                groups += (own := groups_of(shell))
+                pumps += terminate_groups(own, log_of(number))
+        limit = time.monotonic() + GRACE_SECONDS
+        while members_of(groups) - shells:
+            if time.monotonic() > limit:
+                signal_groups(groups, signal.SIGKILL)
+                break
+            time.sleep(0.1)
+        for thread in pumps:
+            thread.join(2)
+
     def failure(self) -> Ended | None:
         ended = sorted(
             (path.stat().st_mtime, path.stem, path.read_text()) for path in self.folder.glob("*.exit")
@@ -130,11 +152,15 @@ class Mpi:
     def _prepare_ranks(self, logs: dict[int, Log], held: ExitStack) -> None:
         workplace = self.workplace
         workplace.run_setup("looking for Open MPI", ["sh", "-c", _FIND])
-        command = shlex.join(workplace.words(workplace.step["command"]))
+        require_startable(words := workplace.words(workplace.step["command"]), {})
         shared = "/dev/shm" if not self.layout.hosts[0].startswith("127.") else '"$BATCHYARD_MPI"'
-        script = _RANK.format(code=shlex.quote(str(workplace.code)), shared=shared, command=command)
+        script = _RANK.format(
+            code=shlex.quote(str(workplace.code)), shared=shared, command=shlex.join(words), mark=MARK
+        )
         (self.folder / "rank").write_text(script)
         for number in self.layout.numbers:
+            os.mkfifo(hold := self.folder / f"{number}.hold")
+            held.callback(os.close, os.open(hold, os.O_RDWR))
             os.mkfifo(pipe := self.folder / f"{number}.out")
             reader = os.open(pipe, os.O_RDONLY | os.O_NONBLOCK)
             writer = os.open(

@@ -2,6 +2,7 @@
 
 import threading
 import time
+from collections.abc import Callable
 from contextlib import ExitStack, suppress
 
 from .attempt import Attempt
@@ -10,6 +11,7 @@ from .group import Leader
 from .machine import Machine
 from .metrics import Metrics
 from .record import TaskRecord
+from .resume import note_filled_outputs
 from .task import Task
 
 
@@ -64,8 +66,18 @@ class Primary(Attempt):
     def report(self, ending: Ended) -> None:
         self.leader.tell("stop")
 
+    def meet_after_ranks(self) -> Callable[[], bool]:
+        def all_ended() -> bool:
+            if ended := all(peer.closed or "ranks ended" in peer.heard for peer in self.leader.peers):
+                self.leader.tell("ranks ended")
+            return ended
+
+        return all_ended
+
     def wind_up(self) -> None:
         self.metrics.flush()
+        if self.workplace.outputs:
+            note_filled_outputs(self.task, self.workplace.outputs)
 
     def announce(self, phase: str | None) -> None:
         self.record.update(phase=phase)

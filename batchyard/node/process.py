@@ -1,5 +1,6 @@
 """Start commands, keep their output, and stop them with everything they started."""
 
+import errno
 import os
 import signal
 import subprocess
@@ -13,8 +14,10 @@ from pathlib import Path
 from .errors import Ended
 from .log import Log
 from .machine import User
+from .stopping import groups_of, signal_groups, terminate_groups
 
 GRACE_SECONDS = 30
+LONGEST_WORD = 32 * os.sysconf("SC_PAGE_SIZE") - 1  # Linux's limit for one argument or one variable
 
 # Batch may end the runner with SIGKILL. This shell then reads end-of-file and ends the command.
 _WATCHDOG = 'read -r _ || kill -s KILL -- "-$0"'
@@ -27,8 +30,8 @@ class Launch:
     cwd: Path
     user: User | None = None
     stdin: bytes | None = None
-    terminate: Callable[[], None] | None = None
-    """Sends SIGTERM to a command that is not our child."""
+    terminate: Callable[[Log], list[threading.Thread]] | None = None
+    """Takes the place of `terminate_groups` for a command that is not our child."""
 
 
 class Process:
@@ -46,30 +49,32 @@ class Process:
         self._watchdog = subprocess.Popen(
             ["/bin/sh", "-c", _WATCHDOG, str(self._popen.pid)], stdin=subprocess.PIPE, start_new_session=True
         )
-        self.terminate = launch.terminate or (lambda: self._signal_group(signal.SIGTERM))
-        self._pump = pump(reader, log)
+        self._terminate = launch.terminate
+        self._groups = [self._popen.pid]
+        self._pumps = [pump(reader, log)]
         threading.Thread(target=self._wait, args=(launch.stdin, wake), daemon=True).start()
 
     @property
     def lingers(self) -> bool:
-        return self._signal_group(0)
+        return signal_groups(self._groups, 0)
+
+    def terminate(self) -> None:
+        if self._terminate:
+            self._pumps += self._terminate(self.log)
+        else:
+            self._groups = groups_of(self._popen.pid)
+            self._pumps += terminate_groups(self._groups, self.log)
 
     def kill(self) -> None:
-        self._signal_group(signal.SIGKILL)
+        signal_groups(self._groups, signal.SIGKILL)
         self._watchdog.communicate(b"\n")
 
     def drain(self) -> None:
-        self._pump.join(timeout=2)  # a daemon that left the group may hold the pipe for ever
+        for thread in self._pumps:
+            thread.join(timeout=2)  # a daemon that left the group may hold the pipe for ever
 
     def failure(self) -> Ended:
         return exit_failure(self.label, self.exit_code or 0, self.log.name, self.ended_at)
-
-    def _signal_group(self, number: int) -> bool:
-        try:
-            os.killpg(self._popen.pid, number)
-        except (ProcessLookupError, PermissionError):
-            return False
-        return True
 
     def _wait(self, stdin: bytes | None, wake: threading.Event) -> None:
         if stdin is not None and self._popen.stdin:
@@ -141,6 +146,18 @@ def pump(descriptor: int, log: Log) -> threading.Thread:
     return thread
 
 
+def require_startable(words: list[str], env: dict[str, str]) -> None:
+    """The system's own error would name neither the argument nor the variable."""
+    texts = {f"the variable {name}": f"{name}={value}" for name, value in env.items()}
+    texts |= {f"argument {number} of the command": word for number, word in enumerate(words)}
+    for what, text in texts.items():
+        if (size := len(os.fsencode(text))) > LONGEST_WORD:
+            raise Ended(
+                f"{what} is {size:,} bytes long, and a program can be given at most {LONGEST_WORD:,}. "
+                "Put its text in a file of the job"
+            )
+
+
 def exit_failure(label: str, code: int, log: str, at: float) -> Ended:
     if code >= 0:
         return Ended(f"{label} exited with code {code}", code, log=log, at=at)
@@ -165,4 +182,6 @@ def _start(label: str, launch: Launch, log: Log, output: int) -> "subprocess.Pop
         )
     except OSError as error:
         reason = f"{label} could not start: {launch.argv[0]}: {error.strerror}"
+        if error.errno == errno.E2BIG:
+            reason += ". Its arguments and variables are too large together; put the large ones in files"
         raise Ended(reason, 127, log=log.name) from None

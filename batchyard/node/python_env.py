@@ -7,26 +7,22 @@ of the Python below it, pip among them.
 import hashlib
 import json
 import os
-import re
 import shlex
 import site
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from .errors import Ended
 from .files import locked, remove
 from .machine import User, hand_over
+from .steering import Steering, Unshareable
 
 # Prints an Interpreter's fields, in an image's own Python.
 DESCRIBE = (
     "import json, os, site, sys; "
     "print(json.dumps([os.path.realpath(sys.executable), '%d.%d' % sys.version_info[:2], site.getsitepackages()]))"
-)
-_INCLUDE = re.compile(r"(?:-r|-c|--requirement|--constraint)[ =]*(\S+)")
-_LOCAL = re.compile(
-    r"(-e|--editable|-f|--find-links)?[ =]*(\.|/|[\w.-]+/|[\w.-]+\.(whl|tar\.gz|zip))|.*\bfile:"
 )
 
 
@@ -46,7 +42,7 @@ class Interpreter:
 class Builder:
     base: Interpreter
     cache: Path
-    code: Path
+    steering: Steering
     owner: User | None
     pip_options: list[str]
     run: Callable[[list[str]], None]
@@ -59,14 +55,17 @@ class Builder:
         Returns the folders that hold the job's packages.
         """
         listed = [*(requirements if isinstance(requirements, list) else []), *extra]
-        files = [self.code / requirements] if isinstance(requirements, str) else []
+        files = [self.steering.code / requirements] if isinstance(requirements, str) else []
         if listed:
-            files.append(self.code / ".batchyard-requirements.txt")
+            files.append(self.steering.code / ".batchyard-requirements.txt")
             files[-1].write_text("\n".join(listed) + "\n")
-        lines = [line for file in files for line in all_lines(file, set())]
-        shared = self._cached(lines, files) if lines and not installs_own_files(lines) else None
+        try:
+            key = self.steering.of_pip(files) if files else None
+        except Unshareable:
+            key = None
+        shared = self._cached(key, files) if key else None
         self._create(folder, over=shared)
-        if lines and not shared:
+        if files and not shared:
             self._install(folder, files)
         if listed:
             files[-1].unlink()
@@ -76,17 +75,32 @@ class Builder:
     def _packages(self) -> str:
         return f"lib/python{self.base.version}/site-packages"
 
-    def _cached(self, lines: list[str], files: list[Path]) -> Path:
+    def _cached(self, key: list[object], files: list[Path]) -> Path:
+        """What pip builds from source may depend on any variable, so it serves only jobs with the same ones."""
+        variables = digest(self.steering.constants)
+
         def build(folder: Path) -> None:
             self._create(folder)
             self._install(folder, files)
+            if self._may_hold_builds(folder):
+                (folder / "built-with").write_text(variables)
 
-        return built_once(
-            self.cache, [lines, vars(self.base), self.owner and self.owner.uid], build, self.check
-        )
+        key = [key, vars(self.base), self.owner and self.owner.uid]
+        folder = built_once(self.cache, key, build, self.check)
+        if (mark := folder / "built-with").exists() and mark.read_text() != variables:
+            return built_once(self.cache, [key, variables], build, self.check)
+        return folder
+
+    def _may_hold_builds(self, folder: Path) -> bool:
+        """pip keeps the wheels that it builds in its cache. Its older way to build leaves an .egg-info."""
+        if not (cache := pip_cache(self.cache, self.steering, self.owner)):
+            return True
+        return any((cache / "wheels").rglob("*.whl")) or any((folder / self._packages).glob("*.egg-info"))
 
     def _install(self, folder: Path, files: list[Path]) -> None:
         options = ["--no-input", "--no-compile", "--disable-pip-version-check", "--progress-bar=off"]
+        if cache := pip_cache(self.cache, self.steering, self.owner):
+            options.append(f"--cache-dir={cache}")
         sources = [f"--requirement={file}" for file in files]
         self.run([str(folder / "bin/python"), "-m", "pip", "install", *options, *self.pip_options, *sources])
 
@@ -112,7 +126,7 @@ def built_once(
     cache: Path, content: object, build: Callable[[Path], None], check: Callable[[], None]
 ) -> Path:
     """The folder for `content`. One task builds it while the node's others wait; a failed build is redone."""
-    folder = cache / hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()[:16]
+    folder = cache / digest(content)
     with locked(folder.with_suffix(".lock"), check):
         if not folder.with_suffix(".complete").exists():
             remove(folder)
@@ -121,9 +135,27 @@ def built_once(
     return folder
 
 
-def installs_own_files(lines: list[str]) -> bool:
-    """Such an environment changes with the code, so it cannot be shared."""
-    return any(_LOCAL.match(line) for line in lines)
+def digest(content: object) -> str:
+    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def pip_cache(root: Path, steering: Steering, owner: User | None) -> Path | None:
+    """A cache that shares downloads with other jobs, but no wheel that was built under other variables.
+
+    None if the job has chosen its own.
+    """
+    if steering.env.keys() & {"PIP_CACHE_DIR", "PIP_NO_CACHE_DIR"}:
+        return None
+    home = root / f"pip-{owner.uid if owner else os.geteuid()}"
+    folder = home / digest([steering.constants, steering.build_variables])
+    for name in ("http", "http-v2"):
+        for path in (home / name, folder):
+            path.mkdir(parents=True, exist_ok=True)
+            if owner:
+                os.chown(path, owner.uid, owner.gid, follow_symlinks=False)
+        with suppress(FileExistsError):
+            (folder / name).symlink_to(home / name)
+    return folder
 
 
 def _borrow_programs(source: Path, folder: Path) -> None:
@@ -147,20 +179,3 @@ def _head(path: Path) -> bytes:
 def write_launcher(path: Path, argv: list[str]) -> None:
     path.write_text(f'#!/bin/sh\nexec {shlex.join(argv)} "$@"\n')
     path.chmod(0o755)
-
-
-def all_lines(file: Path, seen: set[Path]) -> list[str]:
-    if not file.is_file():
-        raise Ended(
-            f"{file.name} is not in the code snapshot; check .gitignore and .batchyardignore", cause="setup"
-        )
-    seen.add(file.resolve())
-    lines = []
-    raw = file.read_bytes()  # PowerShell's `pip freeze >` writes UTF-16, which pip reads
-    text = raw.decode("utf-16" if raw[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig", errors="replace")
-    for line in map(str.strip, text.splitlines()):
-        lines.append(line)
-        include = _INCLUDE.match(line)
-        if include and "://" not in line and (other := file.parent / include[1]).resolve() not in seen:
-            lines += all_lines(other, seen)
-    return [line for line in lines if line and not line.startswith("#")]

@@ -2,6 +2,7 @@
 
 import time
 from contextlib import suppress
+from graphlib import TopologicalSorter
 
 from .record import TaskRecord
 from .task import Task
@@ -23,18 +24,21 @@ def nothing_else_can_run(task: Task) -> bool:
     steps = task.plan["steps"]
     records = {name: TaskRecord(task.run_folder, name) for name in steps}
     doomed = {name for name, record in records.items() if record.finished and record.state != "succeeded"}
-    for _ in steps:
-        doomed |= {name for name, step in steps.items() if doomed.intersection(step["after"])}
+    for name in TopologicalSorter({name: step["after"] for name, step in steps.items()}).static_order():
+        if doomed.intersection(steps[name]["after"]):
+            doomed.add(name)
     waiting = {name for name, record in records.items() if not record.finished}
     return bool(waiting) and waiting <= doomed
 
 
 def _too_many_failures(task: Task) -> bool:
+    """Counting lists every failure. So under a limit of 200 or more, one trial in each hundredth of it counts."""
+    if not task.sweep or (limit := task.sweep["max_failures"]) >= task.sweep["trials"]:
+        return False
+    if int(task.id.rpartition("-")[2]) % max(1, limit // 100):
+        return False
     with suppress(FileNotFoundError):
-        return (
-            bool(task.sweep)
-            and len(list((task.run_folder / "failed").iterdir())) > task.sweep["max_failures"]
-        )
+        return len(list((task.run_folder / "failed").iterdir())) > limit
     return False
 
 

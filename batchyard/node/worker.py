@@ -1,6 +1,7 @@
 """The attempt on each of a task's other nodes."""
 
 import threading
+from collections.abc import Callable
 from contextlib import ExitStack
 
 from .attempt import Attempt
@@ -38,6 +39,10 @@ class Worker(Attempt):
             if not (ending.log or "").startswith("rank-"):
                 ending.reason = f"on node {self.group.rank}: {ending.reason}"
             self.leader.send("failed", ending=ending.as_json())
+
+    def meet_after_ranks(self) -> Callable[[], bool]:
+        self.leader.send("ranks ended")
+        return lambda: self.leader.closed or "ranks ended" in self.leader.heard
 
     def _serve_spawns(self) -> None:
         while self.mpi and self.leader.requests:

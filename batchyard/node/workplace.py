@@ -1,5 +1,7 @@
 """Where a task's commands run on this node: their folder, their variables, their Python, perhaps an image."""
 
+import os
+import shlex
 from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
@@ -11,9 +13,10 @@ from .files import remove
 from .host import Host
 from .log import Log
 from .machine import Machine, hand_over
-from .process import Launch, Supervisor
-from .python_env import Builder, write_launcher
+from .process import LONGEST_WORD, Launch, Supervisor, require_startable
+from .python_env import Builder, digest, write_launcher
 from .scratch import claim_scratch
+from .steering import Steering
 from .task import Task, fill
 
 if TYPE_CHECKING:
@@ -37,6 +40,7 @@ class Workplace:
         self.env: dict[str, str] = {}
         self.paths: dict[str, list[str]] = {"PATH": []}
         self.wrapper: list[str] = []
+        self.outputs: dict[str, Path] = {}
         self.keep_replaced_outputs: Callable[[], None] = lambda: None
         self.place: Host | Container
 
@@ -44,19 +48,20 @@ class Workplace:
         """`env` holds the attempt's variables. The job's own are added to it, and win."""
         own = claim_scratch(self.machine, held)
         scratch, python = own / "scratch", self.machine.task_folder / "python"
-        for folder in (self.code, self.exchange, python):
+        for folder in (self.code, self.exchange, python, self.machine.task_folder / "conda"):
             remove(folder)
             held.callback(remove, folder)
         scratch.mkdir()
         self.exchange.mkdir()
         data = Data(self.machine, self.task, own, self.supervisor.check, self.announce)
         data.place(is_primary)
+        self.outputs = data.outputs
         data.unpack_code(self.code)
         self.keep_replaced_outputs = lambda: data.keep_replaced_outputs(self.code)
         self.env = env | data.variables | self.task.param_variables() | {"BATCHYARD_SCRATCH": str(scratch)}
         self.place = host = Host(self.machine, gpus, self.step["user"] == "root")
         binds = [*data.binds, Bind(scratch, str(scratch))]
-        conda = self._build_conda(host) if self.step["conda"] else None
+        conda = self._build_conda(host, data) if self.step["conda"] else None
         self.env |= {name: fill(template, self.env) for name, template in self.step["env"].items()}
         if self.step["image"]:
             self.place = self._start_container(
@@ -64,13 +69,13 @@ class Workplace:
             )
         for folder in (self.code, self.exchange, scratch):
             hand_over(folder, self.place.owner)
-        self._activate_conda(conda) if conda else self._build_python(python)
+        self._activate_conda(conda) if conda else self._build_python(python, data)
 
     def launch(self, command: dict[str, Any] | list[str], env: dict[str, str] | None = None) -> Launch:
         """`command` is one of the plan's, or the words of one of our own."""
-        return self.place.launch(
-            [*self.wrapper, *self.words(command)], self.env | (env or {}), self.paths, self.code
-        )
+        words, env = self.words(command), self.env | (env or {})
+        require_startable(words, env)
+        return self.place.launch([*self.wrapper, *words], env, self.paths, self.code)
 
     def words(self, command: dict[str, Any] | list[str]) -> list[str]:
         if isinstance(command, list):
@@ -79,7 +84,11 @@ class Workplace:
             return [fill(word, self.env) for word in command["words"]]
         if not self.place.shell:
             raise Ended(f"the image {self.step['image']} has no shell. Give commands as lists", cause="image")
-        return [*self.place.shell, command["script"]]
+        if len(script := os.fsencode(command["script"])) <= LONGEST_WORD:
+            return [*self.place.shell, command["script"]]
+        # Too long for an argument. Read with `.`, it has the same standard input and `$0` as a short one.
+        (file := self.exchange / f"script-{digest(command)}").write_bytes(script)
+        return [*self.place.shell, f". {shlex.quote(str(file))}"]
 
     def watch_outputs_link(self, log: Log) -> Callable[[], None]:
         """A check that warns, once, when the command has put a folder in the link's place."""
@@ -109,7 +118,18 @@ class Workplace:
         container.start(binds)
         return container
 
-    def _build_python(self, folder: Path) -> None:
+    def _steering(self, data: Data, constants: list[str]) -> Steering:
+        """`constants` names the variables, besides the secrets, that the job gives as plain text."""
+        passing = [self.machine.task_folder, data.scratch]
+
+        def on_node(path: Path) -> Path | None:
+            is_same = isinstance(self.place, Host) or any(map(path.is_relative_to, passing))
+            return path if is_same else data.source_of(path)
+
+        values = {name: self.env[name] for name in (*constants, *self.step["secrets"])}
+        return Steering(self.code, dict(self.env), values, on_node, passing)
+
+    def _build_python(self, folder: Path, data: Data) -> None:
         place, step = self.place, self.step
         self.paths["PATH"].insert(0, str(folder / "bin"))
         if not isinstance(place, Host) and not (step["requirements"] or step["extra_requirements"]):
@@ -123,10 +143,11 @@ class Workplace:
         def install(argv: list[str]) -> None:
             self.run_setup("installing the requirements", argv)
 
+        plain = [name for name, parts in step["env"].items() if all(isinstance(p, str) for p in parts)]
         builder = Builder(
             place.interpreter(),
             place.environments,
-            self.code,
+            self._steering(data, plain),
             place.owner,
             options,
             install,
@@ -137,7 +158,7 @@ class Workplace:
         if not isinstance(place, Host):
             self.paths["PYTHONPATH"] = sites  # for the image's own launchers, such as torchrun
 
-    def _build_conda(self, host: Host) -> Path:
+    def _build_conda(self, host: Host, data: Data) -> Path:
         from .conda_env import conda_prefix
 
         def build(argv: list[str]) -> None:
@@ -146,7 +167,8 @@ class Workplace:
         hand_over(self.code, host.owner)
         wanted, extra = self.step["conda"], self.step["extra_requirements"]
         self.env |= {name: str(value) for name, value in wanted.get("variables", {}).items()}
-        return conda_prefix(self.machine, wanted, extra, self.code, host.owner, build, self.supervisor.check)
+        steering = self._steering(data, list(wanted.get("variables", {})))
+        return conda_prefix(self.machine, wanted, extra, steering, host.owner, build, self.supervisor.check)
 
     def _activate_conda(self, prefix: Path) -> None:
         from .conda_env import ACTIVATE

@@ -104,13 +104,36 @@ def test_requirements_are_layered_over_the_images_python_once(shared):
     assert second.logs(setup=True) == ""
 
 
+SAVER = """
+import os, signal, time
+def save(*_):
+    time.sleep(1 + 4 * int(os.environ.get("OMPI_COMM_WORLD_RANK", 0)))
+    print("saved")
+    exit()
+signal.signal(signal.SIGTERM, save)
+print("started")
+time.sleep(900)
+"""
+# Too long to be one argument, and with a filter that SIGTERM would kill.
+LONG_PIPELINE = ": 0123456789\n" * 12_000 + "timeout 900 python save.py | tee log; echo never"
+
+
 def test_a_cancelled_container_gets_sigterm_and_time_to_save(shared):
-    saver = "import signal, time; signal.signal(15, lambda *_: (time.sleep(2), print('saved'), exit())); print('started'); time.sleep(900)"
-    run = shared.submit("polite", in_image(FULL, f'python -c "{saver}"; echo never'))
+    run = shared.submit("polite", in_image(FULL, LONG_PIPELINE), {"save.py": SAVER})
     shared.started("polite")
     assert run.cancel().state == "cancelled"
     assert run.logs() == "started\nsaved\nbatchyard: cancelled\n"
     assert containers(shared, "--all") == []
+
+
+def test_a_cancelled_mpi_job_waits_for_the_ranks_of_every_node(shared):
+    spec = in_image(FULL, LONG_PIPELINE, pool="many", nodes=2, distribution={"type": "mpi"})
+    run = shared.submit("polite-mpi", spec, {"save.py": SAVER})
+    shared.started("polite-mpi")
+    eventually(lambda: "started" in run.logs(rank=1))
+    assert run.cancel().state == "cancelled"
+    logs = [run.logs(rank=rank) for rank in range(2)]
+    assert [("saved" in log, "never" in log) for log in logs] == [(True, False)] * 2
 
 
 @pytest.mark.parametrize("image", [SMALL, NO_SHELL])  # the second has no keeper, so the release task must act

@@ -5,9 +5,6 @@ import os
 import pwd
 import shutil
 import signal
-import subprocess
-import sys
-import tempfile
 from contextlib import suppress
 from pathlib import Path
 from types import SimpleNamespace
@@ -17,57 +14,11 @@ from harness import eventually
 from hypothesis import given
 from hypothesis import strategies as st
 
-from batchyard.cloud.snapshot import Snapshot, _runner
 from batchyard.node import container
 from batchyard.node.log import Log
 from batchyard.node.metrics import Lines
-from batchyard.plan.names import RunId
-from batchyard.plan.run import RunPlan
-from batchyard.spec.job import JobSpec
 
-RUN = RunId("job", "0123abcd", 1)
 SYSTEM_PYTHON = "/usr/bin/python3"
-
-
-class Node:
-    def __init__(self, root):
-        self.root, self.folder = root, root / "mounts/runs" / RUN.folder
-        for path in (self.folder, root / "shared", root / "task/wd", root / "code"):
-            path.mkdir(parents=True)
-        (root / "runner.pyz").write_bytes(_runner())
-        with (root / "mounts/runs/code.tar.gz").open("wb") as archive:
-            Snapshot.of(root / "code")._pack(archive)
-
-    def run(self, *args, **options):
-        runner = self.start(*args, **options)
-        runner.stderr = runner.communicate()[1]
-        return runner
-
-    def start(self, spec, gpus=0, python=sys.executable, **contract):
-        plan = RunPlan(RUN, JobSpec.model_validate(spec)).for_node("code.tar.gz", {})
-        (self.folder / "plan.json").write_text(json.dumps(plan))
-        (self.root / "shared/batchyard-pool.json").write_text(json.dumps({"gpus": gpus, "slots": 1}))
-        places = {"NODE_MOUNTS_DIR": "mounts", "NODE_SHARED_DIR": "shared", "TASK_WORKING_DIR": "task/wd"}
-        env = {f"AZ_BATCH_{name}": str(self.root / path) for name, path in places.items()}
-        env |= {"AZ_BATCH_NODE_ID": "node", "AZ_BATCH_POOL_ID": "pool", "AZ_BATCH_TASK_ID": "main"}
-        contract = {"USER": "self", "MOUNT_CHECK": "folder"} | contract
-        env |= {f"BATCHYARD_NODE_{name}": value for name, value in contract.items() if value}
-        env |= {"BATCHYARD_RUN": str(RUN), "PATH": str(self.root / "bin") + ":/usr/bin:/bin"}
-        return subprocess.Popen(
-            [python, "-I", self.root / "runner.pyz", "run"], env=env, stderr=subprocess.PIPE, text=True
-        )
-
-    def attempts(self):
-        return json.loads((self.folder / "tasks/main/state.json").read_text())["attempts"]
-
-    def log(self):
-        return (self.folder / "tasks/main/attempt-1/rank-0.log").read_text()
-
-
-@pytest.fixture
-def node():
-    with tempfile.TemporaryDirectory() as root:  # not under pytest's folders, which the runner would open up
-        yield Node(Path(root))
 
 
 def test_a_folder_that_is_no_mount_is_never_written_to(node):

@@ -1,0 +1,198 @@
+"""What steers an install, for the key of the environment cache.
+
+Only what is known to come from an index, or to be fixed for good, may be shared between tasks. Anything else
+raises `Unshareable`, and is installed for each task.
+"""
+
+import os
+import re
+import shlex
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from .errors import Ended
+
+_NAME = r"[A-Za-z0-9][\w.-]*"
+_PROJECT = rf"({_NAME})\s*(?:\[[\w\s,.-]*\]\s*)?"
+_FROM_INDEX = re.compile(rf"{_PROJECT}(?:[(<>=!~][\w\s<>=!~.,*+()-]*)?(?:;.*)?")
+_FIXED_URL = re.compile(
+    rf"(?:{_PROJECT}@\s*)?"
+    r"(?:git\+(?:https?|ssh)://[^\s#]+@[0-9a-f]{40}(?:#\S*)?|https?://[^\s#]+#sha256=[0-9a-f]{64})(?:\s*;.*)?"
+)
+_ARCHIVE = re.compile(r"\.(whl|zip|tar|tgz|tbz|txz|tlz|gz|bz2|xz|lz|lzma|conda)(?![\w.-])", re.IGNORECASE)
+_REMOTE = re.compile(r"https?://\S+")
+_CHANNEL = re.compile(r"(?!local$)\w[\w-]*(?:/\w[\w.-]*)*|https?://[^\s$]+")
+_CONDA_PACKAGE = re.compile(r"\w[\w\s<>=!~.,*+|()\[\]'\"-]*")
+
+# pip's options, by their long names. A PIP_ variable is the same option in capitals.
+_SHORT = {"-r": "requirement", "-c": "constraint", "-f": "find-links", "-i": "index-url"}
+_FLAGS = {"pre", "no-index", "prefer-binary", "require-hashes"}
+_PLAIN = {"trusted-host", "only-binary", "no-binary", "use-feature", "use-deprecated", "hash"}
+_PLAIN_VARIABLE = re.compile(
+    r"(default-)?timeout|retries|proxy|(client-)?cert|(no-)?cache-dir|quiet|verbose|progress-bar|no-color|no-input"
+    r"|no-deps|no-build-isolation|use-pep517|upgrade(-strategy)?|ignore-.*|no-warn-.*|disable-pip-version-check"
+    r"|root-user-action|break-system-packages|keyring-provider"
+)
+# The variables that installers, Python and compilers are known to read.
+_STEERS = re.compile(
+    r"(PIP|UV|CONDA|MAMBA|GIT|SSL|LD|CMAKE|SKBUILD|SETUPTOOLS|CARGO|NVCC|PKG_CONFIG)_.*"
+    r"|.*(_PROXY|_CA_BUNDLE|FLAGS|_ARCH_LIST)|(CONDA|MAMBA|NET)RC|PYTHON(PATH|HOME|USERBASE)|C?PATH|LIBRARY_PATH"
+    r"|CC|CXX|FC|MPICC|CUDACXX|CUDA_(HOME|PATH)|FORCE_(CUDA|CMAKE)",
+    re.IGNORECASE,
+)
+_PLAIN_CONDA_VARIABLE = re.compile(
+    r"(CONDA|MAMBA)_(OVERRIDE_.*|SUBDIR|CHANNEL_PRIORITY|SOLVER|SSL_.*|REMOTE_.*|PKGS_DIRS|ROOT_PREFIX|TOKEN)"
+)
+_HOMES = ("HOME", "XDG_CONFIG_HOME", "XDG_CONFIG_DIRS")
+_SETTINGS = (
+    "pip/pip.conf",
+    ".pip/pip.conf",
+    ".config/pip/pip.conf",
+    ".condarc",
+    ".mambarc",
+    ".conda",
+    "conda",
+)
+
+
+class Unshareable(Exception):
+    """The install depends on something that a key cannot hold."""
+
+
+@dataclass(frozen=True)
+class Steering:
+    """What its methods return holds secrets, so only its hash may be kept."""
+
+    code: Path
+    env: dict[str, str]
+    constants: dict[str, str]
+    """The job's secrets, and the variables that it gives without an expression. A build may read any."""
+    on_node: Callable[[Path], Path | None]
+    """Where the node has a path that the job sees; None for one in its image."""
+    passing: list[Path]
+    """The folders that go with the task."""
+
+    @property
+    def build_variables(self) -> dict[str, str]:
+        return {name: value for name, value in self.env.items() if _STEERS.fullmatch(name)}
+
+    def of_pip(self, files: list[Path]) -> list[Any]:
+        seen: set[Path] = set()
+        return [[self._file(file, seen) for file in files], self._variables()]
+
+    def of_conda(self, channels: list[Any], packages: list[Any]) -> list[Any]:
+        for channel in channels:
+            self._require_channel(str(channel))
+        for package in packages:
+            channel, _, rest = str(package).rpartition("::")
+            if channel:
+                self._require_channel(channel)
+            is_named = _CONDA_PACKAGE.fullmatch(rest) and not _ARCHIVE.search(rest) and "channel=" not in rest
+            _require(is_named)
+        for name, value in self.env.items():
+            if name in ("CONDA_CHANNELS", "CONDA_CHANNEL_ALIAS"):
+                for channel in value.split(","):
+                    self._require_channel(channel.strip())
+            elif name.startswith(("CONDA", "MAMBA")):
+                _require(_PLAIN_CONDA_VARIABLE.fullmatch(name))
+        return [channels, packages, self._variables()]
+
+    def _require_channel(self, channel: str) -> None:
+        _require(_CHANNEL.fullmatch(channel) and not (self.code / channel / "noarch").is_dir())
+
+    def _file(self, file: Path, seen: set[Path]) -> list[Any]:
+        _require(file.resolve().is_relative_to(self.code.resolve()))
+        if file.resolve() in seen:
+            return [os.path.relpath(file, self.code)]
+        seen.add(file.resolve())
+        found: list[Any] = []
+        for written in _lines(file):
+            line = re.sub(r"\$\{([A-Z0-9_]+)\}", self._expand, written)
+            requirement, options = re.split(r"(?:^|(?<=\s))(?=-)|$", line, maxsplit=1)
+            if requirement:
+                self._require_remote(requirement.strip())
+            found += [line, *(self._option(*pair, file.parent, seen) for pair in _options(options))]
+        return found
+
+    def _expand(self, match: "re.Match[str]") -> str:
+        _require(self.env.get(match[1]))
+        return self.env[match[1]]
+
+    def _require_remote(self, requirement: str) -> None:
+        if _FIXED_URL.fullmatch(requirement):
+            return
+        if not (named := _FROM_INDEX.fullmatch(requirement)) or _ARCHIVE.search(requirement):
+            raise Unshareable
+        _require(not any((self.code / named[1] / name).exists() for name in ("setup.py", "pyproject.toml")))
+
+    def _option(self, name: str, value: str, folder: Path, seen: set[Path]) -> Any:
+        """What the option brings in besides its own text."""
+        if name in ("requirement", "constraint"):
+            _require(":" not in value)
+            return self._file(folder / value, seen)
+        if name == "find-links" and not _REMOTE.fullmatch(value):
+            return self._wheels(Path(value))
+        is_index = name in ("index-url", "extra-index-url", "find-links")
+        _require(_REMOTE.fullmatch(value) if is_index else name in _FLAGS | _PLAIN)
+        return None
+
+    def _wheels(self, folder: Path) -> list[Any]:
+        """A folder of packages that outlives the task, such as an input, counts with what it holds now."""
+        if not (path := folder.is_absolute() and self.on_node(folder)) or not path.is_dir():
+            raise Unshareable
+        _require(not any(path.resolve().is_relative_to(own.resolve()) for own in self.passing))
+        files = sorted(file for file in path.iterdir() if file.is_file())
+        _require(not any(".htm" in file.name for file in files))  # pip would follow a page's links
+        return [(file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in files]
+
+    def _variables(self) -> dict[str, Any]:
+        for home in (part for name in _HOMES for part in self.env.get(name, "").split(":") if part):
+            path = self.on_node(self.code / home)
+            _require(not path or not any((path / name).exists() for name in _SETTINGS))
+        found: dict[str, Any] = {}
+        for name, value in self.build_variables.items():
+            _require(not any(str(own) in value for own in self.passing))
+            found[name] = [value, self._pip_variable(name, value) if name.startswith("PIP_") else None]
+        return found
+
+    def _pip_variable(self, name: str, value: str) -> list[Any]:
+        option = name.removeprefix("PIP_").lower().replace("_", "-")
+        if _PLAIN_VARIABLE.fullmatch(option) or (option, value) == ("config-file", os.devnull):
+            return []
+        return [self._option(option, word, self.code, set()) for word in value.split()]
+
+
+def _require(condition: object) -> None:
+    if not condition:
+        raise Unshareable
+
+
+def _options(text: str) -> Iterator[tuple[str, str]]:
+    try:
+        words = iter(shlex.split(text))
+    except ValueError:
+        raise Unshareable from None
+    for word in words:
+        if word.startswith("--"):
+            name, _, value = word[2:].partition("=")
+        else:
+            name, value = _SHORT.get(word[:2], ""), word[2:]
+        yield name, value if value or name in _FLAGS else next(words, "")
+
+
+def _lines(file: Path) -> list[str]:
+    """As pip reads them: continued lines joined, and then comments removed."""
+    if not file.is_file():
+        raise Ended(
+            f"{file.name} is not in the code snapshot; check .gitignore and .batchyardignore", cause="setup"
+        )
+    raw = file.read_bytes()  # PowerShell's `pip freeze >` writes UTF-16, which pip reads
+    text = raw.decode("utf-16" if raw[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig", errors="replace")
+    pieces = (
+        "\n" if line.lstrip().startswith("#") else line.strip("\\") if line.endswith("\\") else f"{line}\n"
+        for line in text.splitlines()
+    )
+    lines = (re.split(r"(?:^|\s)#", line, maxsplit=1)[0].strip() for line in "".join(pieces).split("\n"))
+    return [line for line in lines if line]

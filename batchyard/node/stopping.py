@@ -1,0 +1,237 @@
+"""Send SIGTERM to a command's processes without breaking its pipes.
+
+In `python train.py | tee log`, a `tee` that dies of the same signal takes the checkpoint with it: the program's
+next `print` fails. So a filter is left to end with its input. /proc says which processes are filters; where
+there is none, as on macOS, the whole group is signalled.
+"""
+
+import os
+import signal
+import stat
+import threading
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from .log import Log
+
+MARK = 9
+"""The descriptor on which a shell of ours keeps a file open, so that `marked_groups` finds it."""
+
+_FLUSH_SECONDS = 3
+_PROC = Path("/proc")
+
+
+class Place(NamedTuple):
+    parent: int
+    group: int
+    session: int
+
+
+class End(NamedTuple):
+    """One open end of a pipe."""
+
+    pipe: tuple[int, int]
+    pid: int
+    descriptor: int
+    writes: bool
+
+
+class Member(NamedTuple):
+    group: int
+    parent: int
+    survives: bool
+    """It handles or ignores SIGTERM."""
+    ends: list[End]
+
+
+class Pipelines:
+    """The processes of a command, by pid, and the pipes between them."""
+
+    def __init__(self, members: dict[int, Member]) -> None:
+        self.members = members
+        self.survivors = {pid for pid, member in members.items() if member.survives}
+        ends = [end for member in members.values() for end in member.ends]
+        readers: dict[tuple[int, int], list[End]] = {}
+        for end in ends:
+            if not end.writes:
+                readers.setdefault(end.pipe, []).append(end)
+        # Pipes that are nobody's standard stream are a program's own, such as those to its data loaders.
+        self.links = [
+            (writer, reader)
+            for writer in ends
+            for reader in (readers.get(writer.pipe, []) if writer.writes else [])
+            if writer.pid != reader.pid and (writer.descriptor in (1, 2) or reader.descriptor == 0)
+        ]
+
+    def filters(self) -> set[int]:
+        """Those that only read a pipe, and that SIGTERM would kill. A script is none: it has a next line."""
+        joined = {frozenset((writer.pid, reader.pid)) for writer, reader in self.links}
+        scripts = {m.parent for pid, m in self.members.items() if frozenset((pid, m.parent)) not in joined}
+        scripts |= {ancestor for pid in self.survivors for ancestor in self._ancestors(pid)}
+        fed = {reader.pid for writer, reader in self.links if reader.pid not in self._ancestors(writer.pid)}
+        return fed - scripts - self.survivors
+
+    def downstream(self, sources: set[int]) -> set[int]:
+        found = set(sources)
+        while more := {reader.pid for writer, reader in self.links if writer.pid in found} - found:
+            found |= more
+        return found
+
+    def _ancestors(self, pid: int) -> Iterator[int]:
+        while (pid := self.members[pid].parent) in self.members:
+            yield pid
+
+
+def groups_of(leader: int) -> list[int]:
+    """A command's process group, then those that were started in it, as `timeout` starts one.
+
+    One in a session of its own is a daemon, or is looked after by its launcher.
+    """
+    places, groups = _places(), [leader]
+    for group in groups:
+        groups += {
+            place.group
+            for place in places.values()
+            if (parent := places.get(place.parent))
+            and (parent.group, parent.session) == (group, place.session)
+            and place.group not in groups
+        }
+    return groups
+
+
+def terminate_groups(groups: list[int], log: Log) -> list[threading.Thread]:
+    """`groups` is what `groups_of` gave. Returns the threads that may still write to `log`."""
+    # Frozen, so that no process starts between the look and the signals.
+    signal_groups(groups, signal.SIGSTOP)
+    try:
+        members = {pid: member for pid in members_of(groups) if (member := _describe(pid))}
+        pipelines = Pipelines(members)
+        filters = pipelines.filters()
+        readers = _stand_in_for_readers(pipelines, filters, log)
+        # A program that leads a group of its own, and handles the signal, passes it on.
+        relays = pipelines.survivors.intersection(groups[1:])
+        told = {pid for pid, member in members.items() if member.group not in relays} | relays
+        if members:
+            _terminate(told - filters, groups)
+        else:
+            signal_groups(groups, signal.SIGTERM)
+    finally:
+        # The first comes last: when it ends, the kernel hangs up on the others if they are still frozen.
+        signal_groups(groups[::-1], signal.SIGCONT)
+    # These have only their buffers left to write. One that takes longer is no filter, as in `yes | program`.
+    unfed = filters - pipelines.downstream(pipelines.survivors)
+
+    def terminate_later() -> None:
+        time.sleep(_FLUSH_SECONDS)
+        _terminate(unfed, groups)
+
+    _in_background(terminate_later)
+    return readers
+
+
+def signal_groups(groups: list[int], number: int) -> bool:
+    """Whether any of them still exists."""
+    found = False
+    for group in groups:
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(group, number)
+            found = True
+    return found
+
+
+def members_of(groups: list[int]) -> set[int]:
+    return {pid for pid, place in _places().items() if place.group in groups}
+
+
+def marked_groups(file: Path) -> list[int]:
+    """The groups whose leaders have `file` open as MARK. They may be in a container."""
+    found = []
+    for pid in _pids():
+        with suppress(OSError):
+            mark = _PROC / f"{pid}/fd/{MARK}"
+            # The name first, since a look at a stranger's file could hang on its file system.
+            if mark.readlink().name == file.name and mark.samefile(file) and os.getpgid(pid) == pid:
+                found.append(pid)
+    return found
+
+
+def _stand_in_for_readers(pipelines: Pipelines, filters: set[int], log: Log) -> list[threading.Thread]:
+    """Keep a pipe open whose writer lives on and whose reader must be signalled, as in `x=$(program)`."""
+    lasting, threads = pipelines.survivors | filters, []
+    by_pipe: dict[tuple[int, int], list[tuple[End, End]]] = {}
+    for writer, reader in pipelines.links:
+        if writer.pid in lasting and writer.descriptor in (1, 2):
+            by_pipe.setdefault(writer.pipe, []).append((writer, reader))
+    for links in by_pipe.values():
+        readers = {reader.pid for _, reader in links}
+        if readers <= filters:
+            continue
+        # Standard output alone may be data or a password, which must stay out of the log.
+        is_log = any(writer.descriptor == 2 for writer, _ in links)
+        with suppress(OSError):
+            end = links[0][1]
+            pipe = os.open(_PROC / f"{end.pid}/fd/{end.descriptor}", os.O_RDONLY | os.O_NONBLOCK)
+            threads.append(_in_background(_read_after, readers, pipe, log if is_log else None))
+    return threads
+
+
+def _read_after(readers: set[int], descriptor: int, log: Log | None) -> None:
+    while any(map(_place, readers)):
+        time.sleep(0.05)
+    os.set_blocking(descriptor, True)
+    while chunk := os.read(descriptor, 1 << 16):
+        if log:
+            log.write(chunk)
+    os.close(descriptor)
+
+
+def _in_background(work: Callable[..., None], *arguments: object) -> threading.Thread:
+    thread = threading.Thread(target=work, args=arguments, daemon=True)
+    thread.start()
+    return thread
+
+
+def _terminate(pids: Iterable[int], groups: list[int]) -> None:
+    for pid in pids:
+        with suppress(OSError):
+            if os.getpgid(pid) in groups:
+                os.kill(pid, signal.SIGTERM)
+
+
+def _pids() -> list[int]:
+    return [int(path.name) for path in _PROC.glob("[0-9]*")]
+
+
+def _places() -> dict[int, Place]:
+    return {pid: place for pid in _pids() if (place := _place(pid))}
+
+
+def _place(pid: int) -> Place | None:
+    """None for a process that has ended."""
+    with suppress(OSError, ValueError):
+        state, parent, group, session = (_PROC / f"{pid}/stat").read_bytes().rpartition(b")")[2].split()[:4]
+        return None if state == b"Z" else Place(int(parent), int(group), int(session))
+    return None
+
+
+def _describe(pid: int) -> Member | None:
+    try:
+        group = os.getpgid(pid)
+        lines = (_PROC / f"{pid}/status").read_bytes().splitlines()
+    except OSError:
+        return None
+    status = dict(line.partition(b":")[::2] for line in lines)
+    handled = int(status.get(b"SigCgt", b"0"), 16) | int(status.get(b"SigIgn", b"0"), 16)
+    return Member(group, int(status[b"PPid"]), bool(handled >> (signal.SIGTERM - 1) & 1), list(_ends(pid)))
+
+
+def _ends(pid: int) -> Iterator[End]:
+    with suppress(OSError):
+        for link in (_PROC / f"{pid}/fd").iterdir():
+            with suppress(OSError):
+                if stat.S_ISFIFO((target := link.stat()).st_mode):
+                    writes = bool(link.lstat().st_mode & stat.S_IWUSR)
+                    yield End((target.st_dev, target.st_ino), pid, int(link.name), writes)
