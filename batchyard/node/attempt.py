@@ -51,7 +51,7 @@ class Attempt:
             held.callback(self.supervisor.kill)
             ending = self._outcome(held)
             self.report(ending)
-            if self.layout.kind == "mpi" and ending.state != "succeeded":
+            if self.layout.kind == "mpi":
                 self._stop_mpi_ranks()
             self.supervisor.stop()
             if ending.state != "succeeded":

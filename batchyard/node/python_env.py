@@ -7,6 +7,7 @@ of the Python below it, pip among them.
 import hashlib
 import json
 import os
+import pwd
 import shlex
 import site
 import sys
@@ -16,7 +17,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from .files import locked, remove
-from .machine import User, hand_over
+from .machine import User, contract, hand_over
 from .steering import Steering, Unshareable
 
 # Prints an Interpreter's fields, in an image's own Python.
@@ -148,6 +149,8 @@ def pip_cache(root: Path, steering: Steering, owner: User | None) -> Path | None
         return None
     home = root / f"pip-{owner.uid if owner else os.geteuid()}"
     folder = home / digest([steering.constants, steering.build_variables])
+    if contract("USER", "") == "self":  # a local node is short-lived, so the downloads stay with its user
+        home = steering.on_node(Path(pwd.getpwuid(os.geteuid()).pw_dir, ".cache/pip")) or home
     for name in ("http", "http-v2"):
         for path in (home / name, folder):
             path.mkdir(parents=True, exist_ok=True)
