@@ -1,11 +1,14 @@
 """A metric's values in columns. A point takes 24 bytes there, and about ten times that as an object."""
 
+import heapq
 from array import array
 from collections.abc import Iterator
 from datetime import UTC, datetime
 from itertools import pairwise
 
 from batchyard.api.views import Point
+
+_BLOCK = 1 << 16  # points sorted at a time, since sorting makes two objects of each
 
 
 class Series:
@@ -30,7 +33,9 @@ class Series:
         steps = self.steps
         if all(earlier < later for earlier, later in pairwise(steps)):
             return
-        order = array("q", sorted(range(len(steps)), key=steps.__getitem__))
+        places, key = range(len(steps)), steps.__getitem__
+        blocks = [array("q", sorted(places[n : n + _BLOCK], key=key)) for n in places[::_BLOCK]]
+        order = array("q", heapq.merge(*blocks, key=key))
         kept = array("q", (n for n, following in pairwise(order) if steps[n] != steps[following]))
         kept.append(order[-1])
         self.steps, self.values, self.times = (

@@ -3,6 +3,7 @@
 import json
 import logging
 import math
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import given
@@ -11,11 +12,14 @@ from hypothesis import strategies as st
 from batchyard.api.html import html_table
 from batchyard.api.metrics import parse_series
 from batchyard.api.notices import warn
+from batchyard.api.outputs import Outputs
+from batchyard.api.series import Series
 from batchyard.api.views import TaskInfo
 from batchyard.cli.json_text import LongText, json_pieces
 from batchyard.cli.output import print_table
 from batchyard.cli.render import show_tasks
 from batchyard.cloud.links import Volumes
+from batchyard.cloud.records import RunRecord
 from batchyard.cloud.store import CHUNK, Entry, Store
 from batchyard.cloud.transfer import IncompleteDownload, RemoteFile, download
 from batchyard.errors import InputError
@@ -45,6 +49,9 @@ class Memory(Store):
 
     def write(self, path, content, size=None):
         self.files[path] = content
+
+    def create(self, path, content):
+        self.files.setdefault(path, content)
 
     def delete(self, path):
         del self.files[path]
@@ -83,6 +90,21 @@ def test_a_link_leads_where_it_did_on_the_node(target, expected):
         assert ({found.path: found.entry.path}, found.broken) == (expected, None)
 
 
+def test_a_link_to_where_an_image_mounts_an_input_leads_into_that_steps_input():
+    steps = {name: {"inputs": {"d": {"path": f"data/{name}", "mount": "/data"}}} for name in "ab"}
+    record = RunRecord.model_construct(
+        definition={"steps": steps},
+        inputs={"a/d": "data/a", "b/d": "data/b"},
+        outputs={name: {"o": f"runs/{name}"} for name in "ab"},
+    )
+    stores = {
+        "runs": Memory({"a/x": "/data/x", "b/x": "/data/x"}),
+        "data": Memory({"a/x": b"a", "b/x": b"b"}),
+    }
+    found = Outputs(SimpleNamespace(volume=stores.get), record).files("o")
+    assert {file.path: file.store.read(file.entry.path) for file in found} == {"a/o/x": b"a", "b/o/x": b"b"}
+
+
 def test_a_download_goes_on_past_files_that_fail(tmp_path):
     store = Memory(dict.fromkeys(["gone", "n" * 300, "fine"], b"x"))
     files = [RemoteFile(entry.path, store, entry) for entry in store.walk("")]
@@ -113,6 +135,14 @@ def test_the_last_write_of_a_step_wins_however_the_file_is_cut(writes, size):
         name: [(repr(p.step), p.value, p.time.timestamp()) for p in series.points()]
         for name, series in found.items()
     } == {name: [own[step] for step in sorted(own)] for name, own in expected.items()}
+
+
+def test_a_long_series_that_starts_again_keeps_the_later_values():
+    series = Series()
+    for number in range(100_000):
+        series.add(number % 60_000, number, 0)
+    series.settle()
+    assert list(series.values) == [*range(60_000, 100_000), *range(40_000, 60_000)]
 
 
 @given(st.lists(st.text()), st.sampled_from([0, 1, 1001]))
