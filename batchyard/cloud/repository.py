@@ -11,7 +11,7 @@ from functools import lru_cache
 from pathlib import Path
 
 from batchyard.cloud.folders import Verdict
-from batchyard.cloud.git import git_environment, git_output
+from batchyard.cloud.git_command import git_environment, git_output
 from batchyard.errors import BatchyardError, InputError
 from batchyard.spec.document import display_path
 
