@@ -32,7 +32,7 @@ from .runs import Runs
 from .secrets import Secrets
 from .seed import Seed
 from .stamp import Stamp, after_stamp
-from .state import StackState, refusing
+from .state import StackState, names_in_aliases, refusing
 from .storage import Storage
 from .target import providers_for, wrong_backend
 
@@ -63,10 +63,10 @@ class TrainingEnvironment(pulumi.ComponentResource):
         with refusing():
             jobs = _check_input(project, spec, jobs, secrets)
             hashes = {job.name: code_hash(job) for job in jobs}
-            state = StackState.read()
-            local = pulumi.ResourceOptions(providers=providers_for(name, spec.target))
+            state, old_names = StackState.read(), names_in_aliases(name, opts)
+            local = pulumi.ResourceOptions(providers=providers_for(name, spec.target, old_names))
             super().__init__(ENVIRONMENT, name, None, pulumi.ResourceOptions.merge(opts, local))
-            deployed = state.claim(self, opts)
+            deployed = state.claim(self, old_names)
             self._choose_names(deployed)
             facts = facts_of(spec, self._group, self._batch)
             if reasons := refusals(deployed, facts, self._names, spec.discard):

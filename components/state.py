@@ -4,7 +4,7 @@ import asyncio
 import json
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from typing import Any, Self
 from weakref import WeakKeyDictionary
@@ -65,15 +65,15 @@ class StackState:
             cls._of_program[root] = cls(environments_in(_read_resources()))
         return cls._of_program[root]
 
-    def claim(self, component: pulumi.Resource, opts: pulumi.ResourceOptions | None) -> Deployed:
-        """What is deployed of this environment, under its URN or one of its aliases."""
+    def claim(self, component: pulumi.Resource, old_names: Collection[str]) -> Deployed:
+        """What is deployed of this environment, under its URN or else under one of its old names."""
         if not self._unclaimed:
             return Deployed()
         # A plain invoke waits for its arguments, so this gives the URN at once.
         urn = pulumi.runtime.invoke("pulumi:pulumi:getResource", {"urn": component.urn}).value["urn"]
-        aliases = (opts.aliases if opts else None) or ()
-        known = [urn, *(old for old in self._unclaimed for alias in aliases if _is_alias(alias, old, urn))]
-        deployed = self._unclaimed.pop(next((u for u in known if u in self._unclaimed), urn), Deployed())
+        if urn not in self._unclaimed:
+            urn = next((old for old, found in self._unclaimed.items() if found.name in old_names), urn)
+        deployed = self._unclaimed.pop(urn, Deployed())
         pulumi.export(_EXPORT, _AtProgramEnd(self) if self._unclaimed else None)
         while self._waiting and not self._unclaimed:
             self._waiting.pop().set_result([])
@@ -116,10 +116,15 @@ class _AtProgramEnd(dict[str, Any]):
         raise self._state.refuse_unclaimed()
 
 
-def _is_alias(alias: object, old: str, new: str) -> bool:
-    if not isinstance(alias, pulumi.Alias):
-        return alias == old
-    return old.split("::", 3)[3] == (alias.name if isinstance(alias.name, str) else new.split("::", 3)[3])
+def names_in_aliases(name: str, opts: pulumi.ResourceOptions | None) -> list[str]:
+    """The names that a resource says it had. An alias that gives only an old parent means the same name."""
+    names = []
+    for alias in (opts.aliases if opts else None) or ():
+        if isinstance(alias, pulumi.Alias):
+            names.append(alias.name if isinstance(alias.name, str) else name)
+        elif isinstance(alias, str):
+            names.append(alias.split("::", 3)[-1])
+    return names
 
 
 def _read_resources() -> dict[str, Props]:

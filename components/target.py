@@ -1,5 +1,7 @@
 """The one place where a local stack's resources differ from an Azure one's: their provider."""
 
+from collections.abc import Iterable
+
 import pulumi
 import pulumi_azure_native
 
@@ -18,10 +20,11 @@ def wrong_backend(project: Project, target: str) -> str | None:
     return f'is azure, but Pulumi is using the local backend. Run `eval "$(batchyard local env --unset)"`. {fixed}'
 
 
-def providers_for(name: str, target: str) -> list[pulumi.ProviderResource]:
+def providers_for(name: str, target: str, old_names: Iterable[str] = ()) -> list[pulumi.ProviderResource]:
     """None for Azure, so that the default provider and its `azure-native:` settings apply."""
     if target == "azure":
         return []
-    return [
-        pulumi_azure_native.Provider(f"{name}-local", opts=pulumi.ResourceOptions(version=PROVIDER_VERSION))
-    ]
+    # Under a provider that Pulumi takes for a new one, every resource would be replaced.
+    aliases = [pulumi.Alias(name=f"{old}-local") for old in old_names if old != name]
+    opts = pulumi.ResourceOptions(version=PROVIDER_VERSION, aliases=aliases)
+    return [pulumi_azure_native.Provider(f"{name}-local", opts=opts)]
