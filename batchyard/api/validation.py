@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from batchyard.cloud.scan import code_files
+from batchyard.cloud.code import code_hash
 from batchyard.cloud.sign_in_settings import settings_only_in_config
 from batchyard.errors import InputError, Problem
 from batchyard.spec.job_file import JobFile
@@ -30,8 +30,8 @@ def check_environment(
 def check_offline(project: Project, stack: str, *, every_job: bool = False) -> LoadedStack:
     """`check_stack`, and the faults in the declared jobs' code that the program finds as it hashes them."""
     loaded = check_stack(project, StackFile.read(project, stack), every_job=every_job)
-    for folder in filter(None, dict.fromkeys(job.code_folder for job in loaded.jobs)):
-        code_files(folder)
+    for job in loaded.jobs:
+        code_hash(job)
     return loaded
 
 
