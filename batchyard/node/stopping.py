@@ -223,7 +223,7 @@ def _describe(pid: int) -> Member | None:
         lines = (_PROC / f"{pid}/status").read_bytes().splitlines()
     except OSError:
         return None
-    status = dict(line.partition(b":")[::2] for line in lines)
+    status = {name: value for name, _, value in (line.partition(b":") for line in lines)}
     handled = int(status.get(b"SigCgt", b"0"), 16) | int(status.get(b"SigIgn", b"0"), 16)
     return Member(group, int(status[b"PPid"]), bool(handled >> (signal.SIGTERM - 1) & 1), list(_ends(pid)))
 
