@@ -147,7 +147,7 @@ class _Reader:
         """`words` are those of the command so far, with its leading assignments as one '='."""
         name = next((word for word in words[:2] if word != "="), None)
         first = len(self.filled)
-        word = self.word(may_assign=name is None, is_split=name not in (":", "true"))
+        word = self.word(may_assign=name is None, is_split=name not in (":", "true", *_DECLARING))
         if (
             not words
             or (name == "coproc" and len(words) <= 2)
@@ -197,7 +197,7 @@ class _Reader:
         with self.inside(0, "`case`"):
             for _ in ("the subject", "in"):
                 self.skip_lines()
-                self.word()
+                self.word(is_split=False)
             while self.skip_lines() and not self.sees_word("esac"):
                 self.copy(self.sees("("))
                 while (char := self.skip_blanks()) and char != ")":
@@ -436,7 +436,7 @@ class _Reader:
         if _HOLE not in found[1]:
             self.copy(len(found[0]))
             return
-        if '\\"' in found[1] and (self.in_document or self.reading.depth > 1 or not in_text):
+        if '\\"' in found[1] and (self.in_document or self.reading.depth > (1 if in_text else 0)):
             self.doubt('\\" in these backticks', "Use $( ) instead.")
         escaped = '\\$`"' if in_text else "\\$`"
         inner = re.sub(

@@ -1,12 +1,13 @@
 """Turn pydantic's errors into sentences in the user's own keys."""
 
 from collections.abc import Callable
+from itertools import islice
 from typing import Any, TypeVar, get_args
 
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
-from batchyard.errors import InputError, Problem, first_problems, suggest
+from batchyard.errors import MAX_PROBLEMS, InputError, Problem, first_problems, suggest
 from batchyard.spec.document import KeyPath, whole_characters
 from batchyard.spec.fields import describe
 from batchyard.spec.key_docs import key_docs
@@ -54,14 +55,32 @@ _BOUNDS = {"ge": "at least", "gt": "more than", "le": "at most", "lt": "less tha
 def parse(model: type[M], data: Any, locate: Locate) -> M:
     """Validate `data`, or raise its faults all at once."""
     data = _with_whole_characters(data, (), locate)
+    # Pydantic collects every fault, at 2 kB each. The start of a long list or mapping is tried first,
+    # in case that already has more faults than are shown.
+    if (start := _cut(data, 1000)) != data:
+        try:
+            model.model_validate(start)
+        except ValidationError as error:
+            if error.error_count() > MAX_PROBLEMS:
+                raise _refusal(model, error, locate) from None
     try:
         return model.model_validate(data)
     except ValidationError as error:
-        problems = (
-            locate(tuple(part for part in fault["loc"] if part != "[key]"), _sentence(model, fault))
-            for fault in error.errors(include_url=False)
-        )
-        raise InputError(*first_problems(problems)) from None
+        raise _refusal(model, error, locate) from None
+
+
+def _refusal(model: type[BaseModel], error: ValidationError, locate: Locate) -> InputError:
+    problems = (
+        locate(tuple(part for part in fault["loc"] if part != "[key]"), _sentence(model, fault))
+        for fault in error.errors(include_url=False)
+    )
+    return InputError(*first_problems(problems))
+
+
+def _cut(value: Any, length: int) -> Any:
+    if isinstance(value, dict):
+        return {key: _cut(item, length) for key, item in islice(value.items(), length)}
+    return [_cut(item, length) for item in value[:length]] if isinstance(value, list) else value
 
 
 def _with_whole_characters(value: Any, path: KeyPath, locate: Locate) -> Any:

@@ -163,7 +163,7 @@ def test_a_huge_named_file_is_refused_unread(load, tmp_path, job):
 @pytest.mark.parametrize(
     ("job", "more"),
     [
-        ({"command": "x"} | {f"key{n}": 1 for n in range(100)}, {}),
+        ({"command": "x"} | {f"key{n}": 1 for n in range(2000)}, {}),
         ({"command": " ".join(f"${{{{ params.p{n} }}}}" for n in range(100))}, {}),
         ({"command": "x"}, {"params": {f"p{n}": 1 for n in range(100)}}),
     ],

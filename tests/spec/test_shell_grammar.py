@@ -124,6 +124,7 @@ def test_a_drawn_script_yields_the_value_or_is_refused(tmp_path):
         ('a=(§ "§"); a[2]=§; one "${a[2]}${#a[@]}"', "<§3>"),
         ("[[ $(one § | wc -c) -gt 1 ]] && one §", "<§>"),
         ("one \"$(cat <<'EOF'\n) ' $S § \\\n.\nEOF\n)\"", "<) ' $S § \\\n.>"),
+        ('export V=${S/e/§}; W=`one \\"§`; one "$V$W"', '<s§t<"§>>'),
         ("one $((echo a) | cat); one §", "<a><§>"),
     ],
 )
