@@ -12,15 +12,13 @@ from pathlib import Path
 from batchyard.api.engine import ensure_pulumi
 
 NAMES = (
-    *("submit", "preview", "status", "startup", "snapshot", "download", "reading"),
-    *("unpack", "runner", "trials", "feedback"),
-)
     "submit",
     "preview",
     "status",
     "startup",
     "snapshot",
     "download",
+    "reading",
     "unpack",
     "runner",
     "trials",
