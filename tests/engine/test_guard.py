@@ -1,9 +1,10 @@
 """What `pulumi up` refuses before anything changes, whichever resources it is aimed at."""
 
 import json
+import tarfile
 
 import pytest
-from harness import CPU, gated
+from harness import CPU, REPOSITORY, gated
 
 VOLUMES = {"scratch": {"type": "share"}, "archive": {"type": "blob"}}
 UP = ("up", "--yes", "--skip-preview")
@@ -66,3 +67,11 @@ def test_a_renamed_stack_keeps_its_names_its_data_and_its_runs(stack):
     stack.pulumi("up", "--yes")
     assert ids() == before
     assert json.loads(stack.pulumi("stack", "output", "connection").stdout)["stack"] == "renamed"
+
+
+def test_a_stack_of_an_earlier_release_can_be_renamed_before_its_next_up(site):
+    with tarfile.open(REPOSITORY / "tests/formats/format-1.tar.gz") as archive:
+        archive.extraction_filter = getattr(tarfile, "data_filter", None)
+        archive.extractall(site.root)
+    site.pulumi("stack", "rename", "renamed")
+    assert {operation for operation, _, _ in site.planned()} == {"update"}

@@ -119,5 +119,6 @@ def test_a_demo_switches_itself_off_and_goes_wholly(site):
     workspace = site.workspace()
     eventually(lambda: (pool := workspace.pools()[0]).target_nodes == 0 and not pool.nodes)
     assert "expired" in site.batchyard("submit", "ridge", code=None).stderr
+    assert "This stack expired" in site.pulumi("up", "--yes").output
     site.pulumi("destroy", "--yes", "--skip-preview")
     assert in_cloud(site) == {}
