@@ -107,7 +107,7 @@ class RunPlan:
     def _step(self, name: str, step: Step, secrets: Mapping[str, str]) -> Json:
         def command(value: str | list[str] | None) -> Json | None:
             if isinstance(value, str):
-                return {"script": compile_script(value, whole_numbers(self.job, step))}
+                return {"script": compile_script(value, whole_numbers(self.job, step), strict=False)}
             return {"words": [_template(word) for word in value]} if value else None
 
         roles = sorted(step.roles.items(), key=lambda item: (not item[1].primary, item[0]))

@@ -1,14 +1,14 @@
 """Load a stack and its jobs, reporting all faults at once."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 
-from batchyard.errors import InputError, Problem, suggest
+from batchyard.errors import InputError, Problem, first_problems, suggest
 from batchyard.spec.fields import distinct
-from batchyard.spec.job_checks import job_faults
+from batchyard.spec.job_checks import Fault, job_faults
 from batchyard.spec.job_file import JobFile, load_job
 from batchyard.spec.offer import Offer
 from batchyard.spec.placement import blob_warnings, placement_faults, pool_name
@@ -30,7 +30,7 @@ class LoadedStack:
 def load_stack(project: Project, file: StackFile, *, every_job: bool = False) -> LoadedStack:
     """`every_job` also checks the jobs that this stack does not declare."""
     problems: list[Problem] = []
-    stack, jobs, declared = None, [], []
+    stack, jobs, declared, undeclared = None, [], [], []
     names = project.job_names()
     with _collect(problems):
         stack = file.parse()
@@ -40,14 +40,13 @@ def load_stack(project: Project, file: StackFile, *, every_job: bool = False) ->
             if stack and name in declared:
                 jobs.append(_load_for(project, name, stack, file))
             elif every_job or stack is None:
-                _check_undeclared(project, name, stack, file)
+                undeclared.append(_check_undeclared(project, name, stack, file))
     if problems or stack is None:
         raise InputError(*problems)
     warnings = [file.problem(*fault) for fault in stack_warnings(stack)]
     warnings += [job.problem(*fault) for job in jobs for fault in blob_warnings(job.spec, stack)]
-    return LoadedStack(
-        file.name, stack, jobs, [*warnings, *(warning for job in jobs for warning in job.warnings)]
-    )
+    warnings += [warning for job in (*jobs, *undeclared) for warning in job.warnings]
+    return LoadedStack(file.name, stack, jobs, warnings)
 
 
 def check_built(
@@ -62,8 +61,7 @@ def check_built(
     problems += _name_clashes(names, file)
     for job in jobs:
         with _collect(problems):
-            if faults := list(job_faults(job.spec)):
-                raise InputError(*(job.problem(*fault) for fault in faults))
+            _refuse(job, job_faults(job.spec))
             placed.append(place(job, Offer.of(stack)))
     if problems:
         raise InputError(*problems)
@@ -72,8 +70,7 @@ def check_built(
 
 def place(job: JobFile, offer: Offer) -> JobFile:
     """The job with its pool filled in, if it can run there."""
-    if faults := list(placement_faults(job.spec, offer)):
-        raise InputError(*(job.problem(*fault) for fault in faults))
+    _refuse(job, placement_faults(job.spec, offer))
     return replace(job, spec=job.spec.model_copy(update={"pool": pool_name(job.spec, offer)}))
 
 
@@ -82,31 +79,43 @@ def _load_for(project: Project, name: str, stack: StackSpec, file: StackFile) ->
     return place(job, Offer.of(stack))
 
 
-def _check_undeclared(project: Project, name: str, stack: StackSpec | None, file: StackFile) -> None:
+def _check_undeclared(project: Project, name: str, stack: StackSpec | None, file: StackFile) -> JobFile:
     """A job may be meant for another stack, so it is at fault only when it fits none."""
     if stack is None:
-        load_job(project.job_file(name).parent)
-        return
+        return load_job(project.job_file(name).parent)
     job = load_job(project.job_file(name).parent, stack.overrides.get(name), file.problem)
-    faults = list(placement_faults(job.spec, Offer.of(stack)))
     # A job that names no pool asks nothing of this stack's pools until it is submitted.
-    faults = [
-        (key, text) for key, text in faults if job.spec.pool or {"inputs", "outputs", "secrets"} & set(key)
-    ]
-    for other in project.stack_files() if faults and name not in stack.overrides else ():
-        with suppress(InputError):
-            other_file = StackFile.read(project, other)
-            _load_for(project, name, other_file.parse(), other_file)
-            return
-    if faults:
-        raise InputError(*(job.problem(*fault) for fault in faults))
+    faults = (
+        (key, text)
+        for key, text in placement_faults(job.spec, Offer.of(stack))
+        if job.spec.pool or {"inputs", "outputs", "secrets"} & set(key)
+    )
+    try:
+        _refuse(job, faults)
+    except InputError:
+        if name in stack.overrides or not any(_fits(project, name, other) for other in project.stack_files()):
+            raise
+    return job
+
+
+def _fits(project: Project, job: str, stack: str) -> bool:
+    with suppress(InputError):
+        file = StackFile.read(project, stack)
+        _load_for(project, job, file.parse(), file)
+        return True
+    return False
+
+
+def _refuse(job: JobFile, faults: Iterable[Fault]) -> None:
+    if problems := first_problems(job.problem(*fault) for fault in faults):
+        raise InputError(*problems)
 
 
 def _check_settings(
     project: Project, stack: StackSpec, file: StackFile, names: list[str], problems: list[Problem]
 ) -> list[str]:
     """Add the stack's own faults to `problems`, and return those of `names` that it declares."""
-    problems += [file.problem(*fault) for fault in stack_faults(stack, file.name, project.root)]
+    problems += first_problems(file.problem(*fault) for fault in stack_faults(stack, file.name, project.root))
     declared: list[str] = []
     for index, pattern in enumerate(stack.jobs):
         matches = [name for name in names if fnmatchcase(name, pattern.removeprefix("jobs/").rstrip("/"))]

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from itertools import chain
 
 from batchyard.errors import suggest
 from batchyard.spec.expressions import split
@@ -25,7 +26,9 @@ def placement_faults(job: JobSpec, offer: Offer) -> Iterator[Fault]:
         yield ("pool",), f"the stack has no pool '{name}'. {suggest(name, offer.pools, 'pools')}"
     else:
         for step_name, step in job.all_steps.items():
-            faults = [*_machine_faults(step, name, offer.pools[name]), *_data_faults(job, step, name, offer)]
+            faults = chain(
+                _machine_faults(step, name, offer.pools[name]), _data_faults(job, step, name, offer)
+            )
             yield from ((key_in(job, step_name, key), message) for key, message in faults)
 
 
