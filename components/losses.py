@@ -89,7 +89,9 @@ def _losses(old: Deployed, new: Props, names: StackNames) -> Iterator[tuple[str,
                 "using another Batch account would delete the stack's own, and its quota with it.",
             )
         elif account["name"] != names.account and not moves:
-            yield "batch_account", f"this would replace the Batch account {account['name']}, and its quota."
+            # A move that stopped halfway has left the account behind the storage.
+            key = "team" if old.facts["team"] != names.team else "batch_account"
+            yield key, f"this would replace the Batch account {account['name']}, and lose its quota."
     for name, kind in old.volumes.items():
         if name != RUNS_SHARE and new["volumes"].get(name) != kind:
             yield (

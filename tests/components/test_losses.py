@@ -118,6 +118,14 @@ def test_the_resources_count_when_the_guard_alone_has_been_updated(deployed, edi
     assert (in_azure(names), reasons) == (in_azure(BORN), [])
 
 
+def test_a_move_that_stopped_halfway_keeps_the_new_storage(deployed):
+    moved = deployed.storage | {"name": replace(BORN, team="other").account, "tags": {"team": "other"}}
+    halfway = replace(deployed, storage=moved)
+    names, _, reasons = compare(halfway, {"team": "other", "discard": ["team"]})
+    assert (names.resource_group, names.account, reasons) == (BORN.resource_group, moved["name"], [])
+    assert_refused(compare(halfway, {"team": "other"})[2], ["would replace the Batch account"])
+
+
 def test_an_edited_tag_and_a_leftover_discard_delete_nothing(deployed):
     retagged = replace(deployed, storage=deployed.storage | {"tags": {"team": "finance"}})
     assert in_azure(compare(retagged, {"discard": ["team"]}, stack="renamed")[0]) == in_azure(BORN)

@@ -102,6 +102,8 @@ class Model:
             edits = self.random.choice([HARMLESS, HARMLESS, HARMLESS, edits])
         name = self.random.choice(list(edits))
         allowed = edits is DELETING and (name in before["discard"] or self.random.random() < 0.2)
+        if allowed and name != "archive" and command.startswith("target"):
+            command = "up"  # all may go anyway, and Pulumi can corrupt its state if it replaces only a part
         print(f"step {self.step}: {name}{', allowed' * allowed}; {command}", flush=True)
         self.site.configure(**edits[name](before, self.step))
         if allowed:
@@ -110,7 +112,7 @@ class Model:
         done = self.run(command)
         self.check()
         if edits is not HARMLESS and not allowed:
-            assert done is None or (done.returncode != 0 and " would " in done.output), done.output
+            assert done is None or (done.returncode != 0 and " would " in done.stdout), done.stdout
             self.site.config = before
             self.site.configure()
             return True
@@ -136,12 +138,17 @@ class Model:
             "target": (*UP, *target),
             "target and dependents": (*UP, *target, "--target-dependents"),
         }
-        return site.pulumi(*arguments.get(command, UP), code=None)
+        # Not `site.pulumi`, which allows no traceback: Pulumi's SDK prints one when a target leaves out a new pool.
+        line = ["pulumi", *arguments.get(command, UP), "--non-interactive"]
+        return subprocess.run(line, **self.options, stderr=subprocess.STDOUT, timeout=PATIENCE * 2)
+
+    @property
+    def options(self):
+        return {"cwd": self.site.root, "env": self.site.env, "stdout": subprocess.PIPE, "text": True}
 
     def kill_up(self, after):
         """Kill Pulumi and all that it started, once it has reported so many changes as begun or done."""
-        options = {"cwd": self.site.root, "env": self.site.env, "stdout": subprocess.PIPE, "text": True}
-        with psutil.Popen(["pulumi", *UP, "--non-interactive"], **options) as process:
+        with psutil.Popen(["pulumi", *UP, "--non-interactive"], **self.options) as process:
             changes = (line for line in process.stdout if line.lstrip().startswith(("+", "-", "~")))
             if sum(1 for _ in zip(range(after), changes, strict=False)) == after:
                 for victim in [process, *process.children(recursive=True)]:
@@ -153,10 +160,10 @@ class Model:
     def settle(self, done):
         """A whole `up` with nothing to refuse succeeds, shows every run, and repeats none."""
         self.check()
-        if self.was_killed and done.returncode != 0 and "already exist" in done.output:
+        if self.was_killed and done.returncode != 0 and "already exist" in done.stdout:
             print("stopped: the kill left a resource that Pulumi never recorded")
             return False
-        assert done.returncode == 0, done.output
+        assert done.returncode == 0, done.stdout
         assert set(self.site.run_ids()) == self.runs
         self.stock()
         return True
