@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from difflib import get_close_matches
 from itertools import islice
 
+from batchyard.text import some_of
+
 MAX_PROBLEMS = 25
 _MAX_COMPARED, _LONGEST_NAME = 200, 150
 
@@ -57,4 +59,4 @@ def suggest(word: str, choices: Iterable[str], noun: str = "choices") -> str:
         return f"Did you mean '{by_lower[close[0]]}'?"
     if not by_lower:
         return f"There are no {noun}."
-    return f"The {noun} are: {', '.join(sorted(by_lower.values())[:40])}."
+    return f"The {noun} are: {some_of(sorted(by_lower.values()), 40)}."

@@ -11,7 +11,7 @@ def printable(value: object) -> str:
     return _CONTROL.sub(_escaped, "" if value is None else str(value))
 
 
-def some_of(names: Sequence[str], most: int) -> str:
+def some_of(names: Sequence[str], most: int = 5) -> str:
     """The first few, and a count of the rest."""
     return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")
 

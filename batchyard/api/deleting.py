@@ -1,6 +1,5 @@
 """Erase runs, without taking outputs from a run that needs them or from another stack."""
 
-import logging
 from collections.abc import Sequence
 from itertools import takewhile
 
@@ -10,6 +9,7 @@ from batchyard.cloud.parallel import each
 from batchyard.cloud.records import RunRecord
 from batchyard.cloud.status import FINAL, Observer
 from batchyard.errors import InputError
+from batchyard.notices import warn
 from batchyard.plan.definition import stored_job
 from batchyard.plan.names import RunId
 from batchyard.plan.run import own_folders
@@ -62,7 +62,7 @@ def erase(clients: Clients, run: RunId, record: RunRecord) -> None:
     shared = [f"{tidy_volume_path(output.path)}/" for output in outputs if output.shared and output.path]
     for folder in own_folders(run, record.outputs):
         if reason := _reason_to_keep(clients, claims, folder, shared):
-            logging.getLogger("batchyard").warning("warning: %s is not erased: %s.", folder, reason)
+            warn(f"{folder} is not erased: {reason}.")
             continue
         volume, path = split_volume_path(folder)
         clients.volume(volume).delete_folder(path)

@@ -96,7 +96,7 @@ def _pool(clients: Clients, name: str, pool: Json | None, nodes: list[NodeInfo])
 
 
 def start_logs(clients: Clients, pool_id: str) -> dict[str, str]:
-    """The start task's log of each node that the pool has had."""
+    """The last 1,000 lines of the start task's log of each node that the pool has had."""
     share = clients.records.share
     entries = share.walk(f"{START_LOGS}/{pool_id}")
     texts = each(lambda entry: share.tail(entry.path, 1000), entries)

@@ -10,14 +10,14 @@ from typing import Any
 from pydantic import ValidationError
 
 from batchyard.api.html import Table
-from batchyard.api.notices import warn
 from batchyard.api.series import Series
-from batchyard.api.views import Point, TaskInfo
+from batchyard.api.views import TaskInfo
 from batchyard.cloud.history import ranked
 from batchyard.cloud.parallel import each
 from batchyard.cloud.records import Records, RunRecord, attempt_folder
 from batchyard.cloud.status import Status
 from batchyard.errors import InputError, suggest
+from batchyard.notices import warn
 from batchyard.plan.names import RunId
 from batchyard.plan.trials import trial_params
 from batchyard.spec.sweep import Sweep
@@ -52,11 +52,6 @@ def task_named(record: RunRecord, name: str) -> str:
         hint = f"Its trials are trial-0 to {ids[-1]}." if record.trials else suggest(task, ids, "tasks")
         raise InputError(f"{record.id} has no task '{name}'. {hint}")
     return task
-
-
-def read_series(records: Records, run: RunId, task: str) -> dict[str, list[Point]]:
-    """`read_columns`, as plain lists."""
-    return {name: list(series.points()) for name, series in read_columns(records, run, task).items()}
 
 
 def read_columns(records: Records, run: RunId, task: str) -> dict[str, Series]:

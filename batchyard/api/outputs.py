@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from batchyard.api.notices import warn
 from batchyard.cloud.clients import Clients
 from batchyard.cloud.parallel import each
 from batchyard.cloud.records import RunRecord
 from batchyard.cloud.transfer import RemoteFile
 from batchyard.errors import InputError, suggest
+from batchyard.notices import warn
 from batchyard.plan.run import EACH_TRIAL
 from batchyard.spec.job import MAIN_STEP
 from batchyard.spec.stack import RUNS_SHARE

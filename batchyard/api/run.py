@@ -9,7 +9,7 @@ from batchyard.api.deleting import erase, users_of
 from batchyard.api.html import Table
 from batchyard.api.logs import LogReader
 from batchyard.api.machines import Machines, PoolState
-from batchyard.api.metrics import list_tasks, read_series
+from batchyard.api.metrics import list_tasks, read_metrics, task_named
 from batchyard.api.outputs import Outputs
 from batchyard.api.polling import polls
 from batchyard.api.views import Diagnosis, FileInfo, Metrics, RunInfo, TaskInfo
@@ -20,7 +20,7 @@ from batchyard.cloud.history import best_trial
 from batchyard.cloud.records import RunRecord, attempt_folder, now
 from batchyard.cloud.status import DISABLED, FINAL, MOVING, UNSUBMITTED, Observer, Status
 from batchyard.cloud.transfer import Transfer, download
-from batchyard.errors import InputError, suggest
+from batchyard.errors import InputError
 from batchyard.plan.names import RunId
 
 
@@ -107,19 +107,9 @@ class Run:
 
     def metrics(self, task: str | None = None) -> Metrics:
         """What has been reported so far. Without `task`, a sweep gives its best trial's, and steps give all."""
-        records, trials = self._clients.records, self.tasks() if self.record.trials else []
-        if task is not None or trials:
-            task = self._task(task) if task is not None else trials[0].id
-            return Metrics(read_series(records, self.key, task), trials, task)
-        found = [
-            (step, *item)
-            for step in self.record.outputs
-            for item in read_series(records, self.key, step).items()
-        ]
-        uses = Counter(name for _, name, _ in found)
-        return Metrics(
-            {name if uses[name] == 1 else f"{step}/{name}": own for step, name, own in found}, [], None
-        )
+        trials = self.tasks() if self.record.trials else []
+        found = read_metrics(self._clients.records, self.key, self.record, trials, task)
+        return Metrics({name: list(own.points()) for name, own in found.series.items()}, trials, found.task)
 
     def logs(
         self, *, task: str | None = None, rank: int = 0, attempt: int | None = None, setup: bool = False
@@ -141,7 +131,7 @@ class Run:
 
         Without `task`, steps follow one another, and a sweep gives one trial: a failed one, or else the best.
         """
-        for name in [self._task(task)] if task is not None else self._default_tasks():
+        for name in [task_named(self.record, task)] if task is not None else self._default_tasks():
 
             def finished(name: str = name) -> bool:
                 if (status := self.status()).state not in FINAL:
@@ -166,7 +156,7 @@ class Run:
 
     def files(self, path: str = "", *, task: str | None = None) -> Table[FileInfo]:
         """The outputs' files, as [<task>/]<output>/<path>; or those at or below `path`."""
-        found = self.outputs.files(path, None if task is None else self._task(task))
+        found = self.outputs.files(path, None if task is None else task_named(self.record, task))
         return Table(FileInfo(file.path, file.entry.size) for file in found)
 
     def download(
@@ -181,7 +171,10 @@ class Run:
         """Fetch all outputs, each into a folder of its name; or the content of one, or a path in one."""
         if best and task is not None:
             raise InputError("ask for the best trial or for one task, not both.")
-        task = best_trial(self.record, self.status()) if best else None if task is None else self._task(task)
+        if best:
+            task = best_trial(self.record, self.status())
+        elif task is not None:
+            task = task_named(self.record, task)
         files = self.outputs.for_download(output, task)
         named = Path("downloads", self.id, task or "", output.strip("/"))
         is_file = "/" in output.strip("/") and [file.path for file in files] == [named.name]
@@ -202,15 +195,6 @@ class Run:
         """
         users_of(self._clients, [self.record])
         erase(self._clients, self.key, self.record)
-
-    def _task(self, name: str) -> str:
-        ids = self.record.task_ids
-        if (task := f"trial-{name}" if str(name).isdigit() and self.record.trials else name) not in ids:
-            hint = (
-                f"Its trials are trial-0 to {ids[-1]}." if self.record.trials else suggest(task, ids, "tasks")
-            )
-            raise InputError(f"{self.id} has no task '{name}'. {hint}")
-        return task
 
     def _default_tasks(self) -> list[str]:
         if not self.record.trials:

@@ -1,6 +1,5 @@
 """Submit jobs outside Pulumi."""
 
-import logging
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
@@ -12,6 +11,7 @@ from batchyard.cloud.code import open_code
 from batchyard.cloud.records import RunRecord
 from batchyard.cloud.submit import Submission
 from batchyard.errors import InputError
+from batchyard.notices import warn
 from batchyard.plan.chains import chain_faults
 from batchyard.plan.definition import definition_of
 from batchyard.plan.pool import runs_own_start_task
@@ -52,7 +52,7 @@ def prepare(
         submissions = []
         for job in [place(job, offer) for job in jobs]:
             for warning in job.warnings:
-                logging.getLogger("batchyard").warning("warning: %s", warning)
+                warn(str(warning))
             if resumed:
                 _check_resume(job, resumed)
             code = opened.enter_context(open_code(job.name, job.spec, job.code_folder or job.folder))

@@ -11,7 +11,6 @@ from batchyard.api.deployment import read_connection_file, read_deployment
 from batchyard.api.gpus import GpuReport, gpu_report
 from batchyard.api.html import Table
 from batchyard.api.machines import Machines, start_logs
-from batchyard.api.notices import warn
 from batchyard.api.polling import polls
 from batchyard.api.run import Run
 from batchyard.api.selection import choose_stack
@@ -25,6 +24,7 @@ from batchyard.cloud.status import FINAL
 from batchyard.cloud.submit import Submission
 from batchyard.cloud.transfer import Transfer
 from batchyard.errors import InputError, suggest
+from batchyard.notices import warn
 from batchyard.plan.names import RunId
 from batchyard.spec.project import Project
 from batchyard.spec.stack_file import StackFile

@@ -9,6 +9,7 @@ import typer
 from batchyard.cli.options import RUN_HELP, AsJson, Stack, Yes, confirm, open_workspace
 from batchyard.cli.output import print_json, print_table, say, warn
 from batchyard.errors import InputError
+from batchyard.text import some_of
 
 if TYPE_CHECKING:
     from batchyard.api.run import Run
@@ -130,8 +131,7 @@ def delete(
     if theirs := _of_others(runs, clients.caller):
         warn(f"this erases runs that are not yours: {theirs}")
     if runs and not yes:
-        more = f" and {len(ids) - 10:,} more" if len(ids) > 10 else ""
-        confirm(f"Erase {len(ids)} run(s) with their logs and outputs ({', '.join(ids[:10])}{more})?", yes)
+        confirm(f"Erase {len(ids)} run(s) with their logs and outputs ({some_of(ids, 10)})?", yes)
         users_of(clients, records)  # A run may have been submitted while the question was open.
     each(lambda run: erase(clients, run.key, run.record), runs, threads=4)
     if as_json:

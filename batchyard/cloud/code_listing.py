@@ -1,7 +1,6 @@
 """Decide which of a folder's files are a job's code."""
 
 import heapq
-import logging
 import os
 from collections import defaultdict
 from contextlib import ExitStack
@@ -22,12 +21,13 @@ from batchyard.cloud.folders import (
     entries_of,
     read_download_marker,
     real_path,
-    some_of,
 )
 from batchyard.cloud.repository import IgnoreCheck, Repository, Tracked, is_repository
 from batchyard.errors import InputError
+from batchyard.notices import warn
 from batchyard.spec.document import display_path
 from batchyard.spec.project import JOB_FILES, PROJECT_FILES
+from batchyard.text import some_of
 
 # No job reads these, so they are left out without a word even when they are committed.
 _TOOL_FILES = NEVER_SENT | {
@@ -66,7 +66,7 @@ def list_code(folder: Path, max_files: int, max_bytes: int) -> Listing:
         real = os.path.realpath(folder)
         walker.walk(walker.entering(_Place(str(folder), "", (real,), ours, gits)))
     for reason, paths in walker.unsent.items():
-        _warn_once(f"{display_path(folder)}: not sent to nodes: {some_of(paths)}. {reason}.", folder)
+        _warn_once(f"{display_path(folder)}: not sent to nodes: {some_of(sorted(paths))}. {reason}.", folder)
     walker.listing.files.sort(key=lambda file: file.path)
     walker.listing.empty_folders.sort()
     return walker.listing
@@ -276,6 +276,4 @@ def _leads_to_tracked(link: str) -> bool:
 @cache
 def _warn_once(message: str, _folder: Path) -> None:
     """Many jobs may share one folder."""
-    logging.getLogger("batchyard").warning(
-        "warning: %s If the job does not need them, list them in .batchyardignore.", message
-    )
+    warn(f"{message} If the job does not need them, list them in .batchyardignore.")

@@ -126,7 +126,3 @@ def read_download_marker(folder: Path) -> dict[str, list[str | int]]:
     with suppress(OSError, ValueError):
         return json.loads((folder / DOWNLOAD_MARKER).read_bytes())
     return {}
-
-
-def some_of(paths: list[str]) -> str:
-    return ", ".join(sorted(paths)[:5]) + (f" and {len(paths) - 5:,} more" if len(paths) > 5 else "")

@@ -1,6 +1,5 @@
 """Find earlier runs, and the outputs that a new run takes from them."""
 
-import logging
 import math
 from collections.abc import Callable, Mapping
 
@@ -9,6 +8,7 @@ from batchyard.cloud.clients import Clients
 from batchyard.cloud.records import RunRecord
 from batchyard.cloud.status import FINAL, Observer, Status
 from batchyard.errors import InputError, suggest
+from batchyard.notices import warn
 from batchyard.plan.names import RunId
 from batchyard.plan.run import EACH_TRIAL
 
@@ -89,9 +89,8 @@ def output_of(clients: Clients, name: str, output: str) -> str:
         raise InputError(f"'{name}' has no successful run to read '{output}' from. {remedy}, or use `steps`.")
     run, record = found
     if unfinished:
-        logging.getLogger("batchyard").warning(
-            "warning: the input from '%s' is pinned to %s, though the newer run %s is unfinished.",
-            *(name, run, unfinished[0]),
+        warn(
+            f"the input from '{name}' is pinned to {run}, though the newer run {unfinished[0]} is unfinished."
         )
     paths = list(dict.fromkeys(outputs[output] for outputs in record.outputs.values() if output in outputs))
     if not paths:

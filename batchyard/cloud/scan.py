@@ -20,11 +20,11 @@ from batchyard.cloud.folders import (
     entries_of,
     read_download_marker,
     real_path,
-    some_of,
 )
 from batchyard.errors import InputError
 from batchyard.plan.names import digest
 from batchyard.spec.document import display_path
+from batchyard.text import some_of
 
 __all__ = ["DOWNLOAD_MARKER", "LocalFile", "describe_file", "read_download_marker"]
 
@@ -89,7 +89,7 @@ def hash_file(path: str | Path) -> str:
 def refuse_lfs_pointers(files: Iterable[LocalFile], where: str) -> None:
     if pointers := [file.path for file in files if file.size in _LFS_POINTER_SIZES and _is_lfs_pointer(file)]:
         raise InputError(
-            f"{where}: these are Git LFS pointers, not the files that they stand for: {some_of(pointers)}. "
+            f"{where}: these are Git LFS pointers, not the files that they stand for: {some_of(sorted(pointers))}. "
             "Run `git lfs install`, and `git lfs pull` in your clone; or list them in .batchyardignore."
         )
 

@@ -2,12 +2,11 @@
 
 import hashlib
 import json
-import logging
 from pathlib import Path
 from typing import Any
 
 from batchyard.cloud.clients import Clients
-from batchyard.cloud.folders import describe_file, some_of
+from batchyard.cloud.folders import describe_file
 from batchyard.cloud.parallel import each
 from batchyard.cloud.scan import data_files, hash_files, refuse_lfs_pointers
 from batchyard.cloud.seed_plan import Noted, SeedState, plan_seed
@@ -15,7 +14,9 @@ from batchyard.cloud.share import check_share_path
 from batchyard.cloud.store import CHUNK, Entry
 from batchyard.cloud.transfer import send
 from batchyard.errors import BatchyardError, InputError
+from batchyard.notices import warn
 from batchyard.spec.document import display_path
+from batchyard.text import some_of
 
 _THREADS = 32  # Each may hold a chunk in memory.
 
@@ -53,9 +54,8 @@ class _Sync:
         )
         self._seen: dict[str, Entry | None] = {}
         doubtful: list[str] = []
-        plan_seed(
-            self._state, doubtful.append
-        )  # This first pass finds the files to read, to read them at once.
+        # A first pass finds the files that must be read, so that they can be read at once.
+        plan_seed(self._state, doubtful.append)
         contents = dict(zip(doubtful, each(self._read, doubtful, _THREADS), strict=True))
         self._plan = plan_seed(self._state, contents.get)
         self._check()
@@ -74,11 +74,9 @@ class _Sync:
         if plan.send or state.pending:
             self._share.delete(self._pending)
         if plan.kept:
-            logging.getLogger("batchyard").warning(
-                "warning: the seed leaves these files as they are, since they were changed or uploaded in "
-                "the volume '%s': %s.",
-                self._volume,
-                some_of(plan.kept),
+            warn(
+                "the seed leaves these files as they are, since they were changed or uploaded in the volume "
+                f"'{self._volume}': {some_of(sorted(plan.kept))}."
             )
 
     def _check(self) -> None:
@@ -86,13 +84,13 @@ class _Sync:
         if plan.twins:
             raise InputError(
                 f"{self._folder}: names on the share '{self._volume}' ignore case, so these files would "
-                f"overwrite each other: {some_of(plan.twins)}. Rename them."
+                f"overwrite each other: {some_of(sorted(plan.twins))}. Rename them."
             )
         if plan.conflicts:
             example = f"{self._volume}/{min(plan.conflicts)}"
             raise InputError(
                 f"the seed {self._folder} would overwrite files that were changed or uploaded in the volume "
-                f"'{self._volume}': {some_of(plan.conflicts)}. No file was touched. To keep the volume's copy, "
+                f"'{self._volume}': {some_of(sorted(plan.conflicts))}. No file was touched. To keep the volume's copy, "
                 "remove the file from the seed, or make the seed's copy the same. To use the seed's copy, "
                 f"run `batchyard upload FILE {example} --force` first."
             )

@@ -11,7 +11,6 @@ from hypothesis import strategies as st
 
 from batchyard.api.html import html_table
 from batchyard.api.metrics import parse_series
-from batchyard.api.notices import warn
 from batchyard.api.outputs import Outputs
 from batchyard.api.series import Series
 from batchyard.api.views import TaskInfo
@@ -23,6 +22,7 @@ from batchyard.cloud.records import RunRecord
 from batchyard.cloud.store import CHUNK, Entry, Store
 from batchyard.cloud.transfer import IncompleteDownload, RemoteFile, download
 from batchyard.errors import InputError
+from batchyard.notices import warn
 from batchyard.report.results import sweep_results
 
 
