@@ -9,7 +9,7 @@ import time
 from importlib import import_module
 from pathlib import Path
 
-from batchyard.api.engine import ensure_pulumi
+from batchyard.api.project.pulumi_cli import ensure_pulumi
 
 NAMES = (
     "submit",

@@ -8,7 +8,7 @@ from contextlib import redirect_stdout
 from pathlib import Path
 
 from batchyard.cli.main import app
-from batchyard.cloud.records import attempt_folder
+from batchyard.cloud.records.store import attempt_folder
 from benchmarks.stacks import runs_folder, warm_site
 from benchmarks.timing import Row, Sample, at_most, in_new_process, side_by_side, timed
 from tests.harness import Site

@@ -10,7 +10,7 @@ import zipfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from batchyard.cloud.snapshot import runner_file
+from batchyard.cloud.code.runner_archive import runner_file
 from benchmarks.stacks import runs_folder, warm_site
 from benchmarks.timing import Row, Sample, side_by_side, timed
 

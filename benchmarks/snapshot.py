@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from batchyard.cloud.cache import cache_folder
-from batchyard.cloud.snapshot import Snapshot
+from batchyard.cloud.code.snapshot import Snapshot
 from benchmarks.stacks import cloud_of, counted, idle_site, runs_folder
 from benchmarks.timing import Row, Sample, faster, side_by_side, timed
 

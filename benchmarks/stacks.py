@@ -9,7 +9,7 @@ from typing import Any
 from azure.batch import BatchClient
 from azure.storage.fileshare import ShareClient
 
-from batchyard.cloud.route import Route
+from batchyard.cloud.services.route import Route
 from batchyard.local.control import LocalCloud
 from benchmarks.timing import Sample, timed
 from tests.harness import CPU, Site

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from batchyard.api.scaffold import init_project
+from batchyard.api.project.scaffold import init_project
 from benchmarks.timing import Row, Sample, at_most, side_by_side, timed
 
 ROUNDS = 3  # for each repeat, since these are short and noisy

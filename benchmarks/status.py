@@ -6,6 +6,7 @@ from dataclasses import replace
 from datetime import timedelta
 from pathlib import Path
 
+from batchyard.cloud.jobs.run_job import RunJob
 from batchyard.cloud.parallel import each
 from batchyard.plan.names import RunId
 from benchmarks.stacks import batch_client, command, counted, runs_folder, set_latency, warm_site
@@ -48,7 +49,7 @@ def _grow_history(site: Site, runs: int) -> None:
         shutil.copytree(share / first.folder, share / run.folder)
         (share / run.folder / "run.json").write_text(own.model_dump_json(indent=1))
         clients.records.list_run(own)
-        job_id = clients.connection.job_id(run)
+        job_id = RunJob(clients, run).id
         clients.batch.create_job({"id": job_id, "poolInfo": pool})
         clients.batch.terminate_job(job_id, "AllTasksComplete")
 

@@ -6,7 +6,7 @@ import subprocess
 from collections.abc import Iterator
 from pathlib import Path
 
-from batchyard.cloud.snapshot import Snapshot
+from batchyard.cloud.code.snapshot import Snapshot
 from batchyard.node.unpack import unpack
 from benchmarks.timing import Row, Sample, at_most, side_by_side, timed
 

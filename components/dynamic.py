@@ -32,7 +32,7 @@ def plain_errors(method: Callable[P, R]) -> Callable[P, R]:
         try:
             return method(*args, **kwargs)
         except Exception as error:
-            from batchyard.cloud.faults import explain
+            from batchyard.cloud.services.azure_errors import explain
 
             if (message := explain(error)) is None:
                 raise

@@ -8,8 +8,8 @@ import pulumi
 from pulumi.runtime.config import CONFIG, get_config_env
 from pulumi_azure_native import authorization, resources
 
-from batchyard.api.validation import check_environment
-from batchyard.cloud.code import code_hash
+from batchyard.api.project.validation import check_environment
+from batchyard.cloud.code.source import code_hash
 from batchyard.errors import InputError, Problem
 from batchyard.plan.names import StackNames
 from batchyard.spec.document import Document

@@ -27,7 +27,7 @@ class Job(Resource, module="batchyard", name="Job"):
         opts: pulumi.ResourceOptions | None = None,
     ) -> None:
         """`connection` is that of a `Runs` resource, or of an environment."""
-        from batchyard.cloud.code import code_hash
+        from batchyard.cloud.code.source import code_hash
         from batchyard.plan.definition import definition_of, labels_of
 
         props = {

@@ -2,9 +2,10 @@
 
 from pathlib import Path
 
-from batchyard.cloud.code import open_code
-from batchyard.cloud.submit import Submission
-from batchyard.cloud.upkeep import busy_jobs, is_declared, relabel, retire, unless_account_is_gone
+from batchyard.cloud.code.source import open_code
+from batchyard.cloud.jobs.run_job import is_declared
+from batchyard.cloud.jobs.submit import Submission
+from batchyard.cloud.jobs.upkeep import busy_jobs, relabel, retire, unless_account_is_gone
 from batchyard.errors import BatchyardError
 from batchyard.plan.definition import definition_hash, definition_of, job_from
 from batchyard.plan.names import RunId

@@ -7,8 +7,8 @@ from datetime import UTC, datetime
 import pulumi
 from pulumi.runtime.config import CONFIG, get_config_env, get_config_secret_keys_env, is_config_secret
 
-from batchyard.api.validation import check_stack
-from batchyard.cloud.prices import node_prices
+from batchyard.api.project.validation import check_stack
+from batchyard.cloud.prices.list_prices import node_prices
 from batchyard.errors import InputError
 from batchyard.plan.cost import cost_lines
 from batchyard.spec.project import Project

@@ -3,8 +3,8 @@
 from azure.core.exceptions import AzureError
 
 from batchyard.cloud.clients import Clients
-from batchyard.cloud.faults import code_of, lacks_role
-from batchyard.cloud.upkeep import wait_for_roles
+from batchyard.cloud.jobs.upkeep import wait_for_roles
+from batchyard.cloud.services.azure_errors import code_of, lacks_role
 from batchyard.errors import BatchyardError
 
 from .dynamic import tell

@@ -64,7 +64,7 @@ def _runs_after(before: Props, spec: StackSpec, jobs: Sequence[JobFile], shared_
 def _expiry_refusals(connection: str, expires: datetime | None) -> list[str]:
     if expires is None or expires > datetime.now(UTC) or expires == Connection.parse(connection).expires:
         return []
-    from batchyard.cloud.upkeep import busy_jobs
+    from batchyard.cloud.jobs.upkeep import busy_jobs
 
     if not (busy := sorted(map(str, busy_jobs(clients_for(connection), lambda *_: True)))):
         return []

@@ -5,21 +5,20 @@ import json
 from azure.core.exceptions import AzureError
 
 from batchyard.cloud.connection import Connection, PoolLink
-from batchyard.cloud.cost import record_pools
-from batchyard.cloud.expiry import recap_jobs
-from batchyard.cloud.faults import explain
-from batchyard.cloud.moving import pool_of
-from batchyard.cloud.parallel import each
-from batchyard.cloud.records import Records
-from batchyard.cloud.upkeep import (
+from batchyard.cloud.jobs.expiry import recap_jobs
+from batchyard.cloud.jobs.run_job import pool_of, stack_jobs
+from batchyard.cloud.jobs.upkeep import (
     busy_jobs,
     needs_repair,
     repair_jobs,
     retire,
-    stack_jobs,
     stranded_runs,
     unless_account_is_gone,
 )
+from batchyard.cloud.parallel import each
+from batchyard.cloud.prices.pool_history import record_pools
+from batchyard.cloud.records.store import Records
+from batchyard.cloud.services.azure_errors import explain
 from batchyard.errors import BatchyardError
 from batchyard.plan.names import RunId
 from batchyard.spec.stack import RUNS_SHARE

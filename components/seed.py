@@ -8,7 +8,7 @@ import pulumi
 from pulumi.dynamic import CreateResult, DiffResult, Resource, UpdateResult
 
 from batchyard.cloud.cache import cache_file, write_atomically
-from batchyard.cloud.scan import data_hash
+from batchyard.cloud.code.scan import data_hash
 
 from .dynamic import Props, Provider, clients_for, moved, plain_errors
 
@@ -40,7 +40,7 @@ class SeedProvider(Provider):
     def refusals(self, olds: Props, news: Props) -> list[str]:
         if olds["content"] == news["content"] or _is_elsewhere(olds, news):
             return []
-        from batchyard.cloud.seed import seed_refusals
+        from batchyard.cloud.data.seed import seed_refusals
 
         return seed_refusals(clients_for(olds["connection"]), news["volume"], Path(news["folder"]).resolve())
 
@@ -66,7 +66,7 @@ def _unfinished(props: Props) -> Path:
 
 @plain_errors
 def _sync(props: Props, first: bool) -> Props:
-    from batchyard.cloud.seed import sync_seed
+    from batchyard.cloud.data.seed import sync_seed
 
     with suppress(OSError):
         write_atomically(_unfinished(props), b"")

@@ -17,8 +17,8 @@ from pulumi.runtime.proto.resource_pb2 import ResourceInvokeRequest
 from pulumi.runtime.rpc import unwrap_rpc_secret
 from pulumi.runtime.settings import get_monitor
 
-from batchyard.api.engine import call_pulumi, find_pulumi
-from batchyard.cloud.faults import explain
+from batchyard.api.project.pulumi_cli import call_pulumi, find_pulumi
+from batchyard.cloud.services.azure_errors import explain
 from batchyard.errors import InputError
 from batchyard.spec.project import Project
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import pulumi
 import pulumi_azure_native
 
-from batchyard.api.local_backend import LocalBackend
+from batchyard.api.project.local_backend import LocalBackend
 from batchyard.local.control import PROVIDER_VERSION
 from batchyard.spec.project import Project
 

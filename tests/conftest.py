@@ -5,7 +5,7 @@ import pytest
 from harness import LIVE, Site
 from hypothesis import settings
 
-from batchyard.api.engine import ensure_pulumi
+from batchyard.api.project.pulumi_cli import ensure_pulumi
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")

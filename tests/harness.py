@@ -15,8 +15,8 @@ import psutil
 from ruamel.yaml import YAML
 
 from batchyard import Workspace
-from batchyard.api.local_backend import LocalBackend
-from batchyard.api.scaffold import init_project
+from batchyard.api.project.local_backend import LocalBackend
+from batchyard.api.project.scaffold import init_project
 from batchyard.spec.project import Project
 
 REPOSITORY = Path(__file__).parents[1]

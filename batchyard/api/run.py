@@ -5,21 +5,25 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from batchyard.api.deleting import erase, users_of
 from batchyard.api.html import Table
-from batchyard.api.logs import LogReader
-from batchyard.api.machines import Machines, PoolState
-from batchyard.api.metrics import list_tasks, read_metrics, task_named
-from batchyard.api.outputs import Outputs
 from batchyard.api.polling import polls
+from batchyard.api.pools.machines import Machines
+from batchyard.api.pools.waiting import why_waiting
+from batchyard.api.runs.deleting import erase, users_of
+from batchyard.api.runs.logs import LogReader
+from batchyard.api.runs.metrics import list_tasks, read_metrics, task_named
+from batchyard.api.runs.outputs import Outputs
+from batchyard.api.runs.why import diagnose, nodes_needed
 from batchyard.api.views import Diagnosis, FileInfo, Metrics, RunInfo, TaskInfo
-from batchyard.api.why import diagnose, nodes_needed, why_waiting
-from batchyard.cloud import upkeep
 from batchyard.cloud.clients import Clients
-from batchyard.cloud.history import best_trial
-from batchyard.cloud.records import RunRecord, attempt_folder, now
-from batchyard.cloud.status import DISABLED, FINAL, MOVING, UNSUBMITTED, Observer, Status
-from batchyard.cloud.transfer import Transfer, download
+from batchyard.cloud.data.transfer import Transfer, download
+from batchyard.cloud.jobs import upkeep
+from batchyard.cloud.jobs.history import best_trial
+from batchyard.cloud.jobs.observer import status_of_run
+from batchyard.cloud.jobs.status import Status
+from batchyard.cloud.records.models import RunRecord, now
+from batchyard.cloud.records.store import attempt_folder
+from batchyard.contract.states import FINAL, UNFINISHED, Cause, State
 from batchyard.errors import InputError
 from batchyard.plan.names import RunId
 
@@ -46,11 +50,11 @@ class Run:
     @property
     def state(self) -> str:
         """queued, running, succeeded, failed or cancelled, as of now."""
-        return self.status().state
+        return str(self.status().state)
 
     def status(self) -> Status:
         """What storage and Batch say now. `info` is its stable, public form."""
-        status = self._final or Observer(self._clients, self._clients.records, self.key, self.record).status()
+        status = self._final or status_of_run(self._clients, self.key, self.record)
         # Tasks come after the record. So if that is still missing now, what we saw above was right.
         if self.record.is_stand_in and (record := self._clients.records.run(self.key)):
             self.record, self.outputs = record, Outputs(self._clients, record)
@@ -60,7 +64,7 @@ class Run:
 
     def info(self) -> RunInfo:
         status, reason = (status := self.status()), status.reason
-        if status.state == "queued" and reason not in (UNSUBMITTED, MOVING, DISABLED):
+        if status.cause == Cause.NO_NODE:
             pool = self._machines.look(max_age=3).get(self.record.pool)
             reason = why_waiting(pool, nodes_needed(self.record)).summary
         # A finished task of a run with many is in `ended`; any other that we know of, in `records`.
@@ -74,14 +78,14 @@ class Run:
         ]
         return RunInfo(
             **self.record.model_dump(include=RunInfo.__dataclass_fields__.keys() - {"outputs"}),
-            state=status.state,
+            state=str(status.state),
             reason=reason,
             exit_code=status.exit_code,
             attempts=len(attempts) + sum(task.attempts for task in ended),
-            preemptions=sum(a.state == "interrupted" for a in attempts)
+            preemptions=sum(a.state == State.INTERRUPTED for a in attempts)
             + sum(task.preemptions for task in ended),
             node_seconds=round(sum(seconds) + sum(task.node_seconds for task in ended), 3),
-            tasks=dict(Counter(status.tasks.values())),
+            tasks=dict(Counter(map(str, status.tasks.values()))),
             outputs=self.outputs.summary(),
             node=attempts[-1].node if attempts else None,
             started_at=min((each.started_at for each in [*attempts, *ended]), default=None),
@@ -95,11 +99,9 @@ class Run:
 
     def why(self) -> Diagnosis:
         """Why it waits, or ended as it did."""
-
-        def pool() -> PoolState | None:
-            return self._machines.look().get(self.record.pool)
-
-        return diagnose(self.record, self.status(), pool, lambda: self.log_tail(40))
+        status = self.status()
+        pool = self._machines.look().get(self.record.pool) if State.QUEUED in status.tasks.values() else None
+        return diagnose(self.record, status, pool, self.log_tail(40) if status.state == State.FAILED else "")
 
     def tasks(self) -> Table[TaskInfo]:
         """A sweep's trials, best first; or the steps, in order."""
@@ -136,7 +138,7 @@ class Run:
             def finished(name: str = name) -> bool:
                 if (status := self.status()).state not in FINAL:
                     report(self.info())
-                return status.tasks[name] not in ("queued", "running")
+                return status.tasks[name] not in UNFINISHED
 
             reader = LogReader(self._clients.records, self.key, name, "setup" if setup else "rank", rank)
             chunks = reader.follow(attempt, finished) if follow else reader.read(attempt)
@@ -200,4 +202,4 @@ class Run:
         if not self.record.trials:
             return self.record.task_ids
         trials = self.tasks()
-        return [next((trial.id for trial in trials if trial.state == "failed"), trials[0].id)]
+        return [next((trial.id for trial in trials if trial.state == State.FAILED), trials[0].id)]

@@ -3,8 +3,8 @@
 from pathlib import Path
 
 from batchyard.cloud.clients import Clients
-from batchyard.cloud.scan import data_files, describe_file
-from batchyard.cloud.transfer import Transfer, upload
+from batchyard.cloud.code.scan import data_files, describe_file
+from batchyard.cloud.data.transfer import Transfer, upload
 from batchyard.errors import InputError
 from batchyard.spec.stack import RUNS_SHARE
 from batchyard.spec.volume_path import split_volume_path

@@ -5,7 +5,7 @@ from datetime import datetime
 from typing import Any
 
 from batchyard.api.html import Table, html_table
-from batchyard.cloud.status import FINAL
+from batchyard.contract.states import FINAL
 from batchyard.text import printable
 
 

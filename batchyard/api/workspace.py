@@ -6,23 +6,24 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any, Self
 
-from batchyard.api.catalog import Catalog, Filter, Runs
-from batchyard.api.deployment import read_connection_file, read_deployment
-from batchyard.api.gpus import GpuReport, gpu_report
 from batchyard.api.html import Table
-from batchyard.api.machines import Machines, start_logs
 from batchyard.api.polling import polls
+from batchyard.api.pools.gpus import GpuReport, gpu_report
+from batchyard.api.pools.machines import Machines, start_logs
+from batchyard.api.project.deployment import read_connection_file, read_deployment
+from batchyard.api.project.selection import choose_stack
 from batchyard.api.run import Run
-from batchyard.api.selection import choose_stack
-from batchyard.api.submitting import prepare
+from batchyard.api.runs.catalog import Catalog, Filter, RunList
+from batchyard.api.runs.submitting import prepare
 from batchyard.api.uploading import upload_to_volume
 from batchyard.api.views import NodeInfo, PoolInfo, RunInfo
 from batchyard.cloud.clients import Clients
+from batchyard.cloud.data.transfer import Transfer
+from batchyard.cloud.jobs.run_job import RunJob
+from batchyard.cloud.jobs.submit import Submission
 from batchyard.cloud.parallel import each
-from batchyard.cloud.records import now
-from batchyard.cloud.status import FINAL
-from batchyard.cloud.submit import Submission
-from batchyard.cloud.transfer import Transfer
+from batchyard.cloud.records.models import now
+from batchyard.contract.states import FINAL
 from batchyard.errors import InputError, suggest
 from batchyard.notices import warn
 from batchyard.plan.names import RunId
@@ -103,7 +104,7 @@ class Workspace:
         experiment: str | None = None,
         tags: Mapping[str, str | None] | None = None,
         state: str | None = None,
-    ) -> Runs:
+    ) -> RunList:
         """The latest `limit` runs that match (None for all) and any older unfinished ones, newest first.
 
         A tag whose value is None matches any value. The result's `truncated` says whether the limit cut it
@@ -114,10 +115,10 @@ class Workspace:
             warn(f"runs() stops at the latest {limit} runs and the unfinished ones. runs(None) gives all.")
         return runs
 
-    def current_runs(self) -> Runs:
+    def current_runs(self) -> RunList:
         """The unfinished runs, and the run that `pulumi up` last made of each declared job."""
         declared = self.catalog.load(filter(None, map(RunId.parse, self._declared)))
-        return Runs.newest_first([*self.catalog.unfinished(), *declared])
+        return RunList.newest_first([*self.catalog.unfinished(), *declared])
 
     def wait(
         self,
@@ -175,7 +176,7 @@ class Workspace:
         connection = self.clients.connection
         account = {"account": connection.endpoints.batch_account_id.rpartition("/")[2]}
         if kind == "run":
-            return account | {"job": f"{connection.endpoints.prefix}-{self.run(name).id}"}
+            return account | {"job": RunJob(self.clients, self.run(name).key).id}
         if name not in connection.pools:
             raise InputError(f"the stack has no pool '{name}'. {suggest(name, connection.pools, 'pools')}")
         return account | {"pool": connection.pools[name].id}

@@ -8,12 +8,13 @@ import typer
 
 from batchyard.cli.options import RUN_HELP, AsJson, Stack, Yes, confirm, open_workspace
 from batchyard.cli.output import print_json, print_table, say, warn
+from batchyard.contract.states import FINAL, State
 from batchyard.errors import InputError
 from batchyard.text import some_of
 
 if TYPE_CHECKING:
     from batchyard.api.run import Run
-    from batchyard.cloud.submit import Submission
+    from batchyard.cloud.jobs.submit import Submission
 
 _MANY_TASKS = 100
 
@@ -67,9 +68,9 @@ def submit(
     infos = [follow(runs[0])] if streamed else wait_for(workspace, runs, None, as_json=as_json)
     if as_json:
         print_json({"runs": infos})
-    elif streamed and infos[0].state == "failed" and not (infos[0].reason or "").startswith("the command"):
+    elif streamed and infos[0].state == State.FAILED and not _failed_in_first_rank(runs[0]):
         show_log_tail(runs[0])  # the log that says why is not the one that was shown
-    if any(info.state != "succeeded" for info in infos):
+    if any(info.state != State.SUCCEEDED for info in infos):
         raise typer.Exit(1)
 
 
@@ -89,7 +90,6 @@ def cancel(
     """
     from batchyard.cli.render import show_change
     from batchyard.cloud.parallel import each
-    from batchyard.cloud.status import FINAL
 
     workspace = open_workspace(stack)
     runs = workspace.catalog.select(names or [], every=every, experiment=experiment, unfinished=True)
@@ -119,7 +119,7 @@ def delete(
 
     Example: batchyard delete ridge-1a2b3c4d-1
     """
-    from batchyard.api.deleting import erase, users_of
+    from batchyard.api.runs.deleting import erase, users_of
     from batchyard.cloud.parallel import each
 
     workspace = open_workspace(stack)
@@ -138,6 +138,12 @@ def delete(
         print_json({"deleted": ids, "used_by": users})
     else:
         say(f"Deleted {', '.join(ids)}." if ids else "No run matches.")
+
+
+def _failed_in_first_rank(run: "Run") -> bool:
+    """Whether the log that shows why the run failed is the one that `--wait` has been printing."""
+    logs = [record.attempts[-1].log for record in run.status().records.values() if record.attempts]
+    return logs == ["rank-0.log"] and not run.record.has_many_tasks
 
 
 def _of_others(runs: Sequence["Run"], caller: str) -> str:

@@ -19,7 +19,7 @@ def cost(
 
     Example: batchyard cost --stack vision-dev
     """
-    from batchyard.api.cost import estimate
+    from batchyard.api.runs.cost import estimate
     from batchyard.plan.cost import dollars
 
     workspace = open_workspace(stack)

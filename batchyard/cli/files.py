@@ -44,7 +44,7 @@ def download(
     Example: batchyard download ridge model --to models/
     """
     from batchyard.cli.render import show_transfer
-    from batchyard.cloud.transfer import IncompleteDownload
+    from batchyard.cloud.data.transfer import IncompleteDownload
 
     try:
         transfer = open_workspace(stack).run(name).download(output, to, task=task, best=best, force=force)

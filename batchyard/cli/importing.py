@@ -54,7 +54,7 @@ def import_(
 def _unsent_code(result: "Conversion") -> list[Problem]:
     """Azure ML uploads some files, such as .env, that our snapshots leave out."""
     from batchyard.azureml.conversion import CODE_FOLDER
-    from batchyard.cloud.scan import code_files
+    from batchyard.cloud.code.scan import code_files
     from batchyard.spec.document import display_path
 
     if not (result.folder and result.code):

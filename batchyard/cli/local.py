@@ -11,6 +11,7 @@ import typer
 
 from batchyard.cli.options import AsJson, Stack, UnusedStack, open_workspace
 from batchyard.cli.output import print_json, say
+from batchyard.contract.states import State
 from batchyard.errors import BatchyardError, InputError, suggest
 
 if TYPE_CHECKING:
@@ -30,8 +31,8 @@ def demo(stack: Stack = None) -> None:
 
     Example: batchyard demo
     """
-    from batchyard.api.local_backend import LocalBackend
-    from batchyard.api.validation import check_offline
+    from batchyard.api.project.local_backend import LocalBackend
+    from batchyard.api.project.validation import check_offline
 
     project, name = _local_stack(stack or "local")
     check_offline(project, name)
@@ -59,7 +60,7 @@ def env(
 
     Example: eval "$(batchyard local env)"
     """
-    from batchyard.api.local_backend import FOR_SCRIPTS, LocalBackend
+    from batchyard.api.project.local_backend import FOR_SCRIPTS, LocalBackend
     from batchyard.spec.project import Project
 
     if unset:
@@ -78,7 +79,7 @@ def stop(stack: UnusedStack = None) -> None:
 
     Example: batchyard local stop
     """
-    from batchyard.api.local_backend import LocalBackend
+    from batchyard.api.project.local_backend import LocalBackend
     from batchyard.spec.project import Project
 
     stopped = LocalBackend(Project.find()).cloud.stop()
@@ -97,7 +98,7 @@ def fault(
 
     Example: batchyard local fault preempt checkpoint
     """
-    from batchyard.api.local_backend import LocalBackend
+    from batchyard.api.project.local_backend import LocalBackend
 
     if kind not in _FAULTS:
         raise InputError(f"there is no fault '{kind}'. {suggest(kind, _FAULTS, 'faults')}")
@@ -113,7 +114,7 @@ def fault(
 
 
 def _local_stack(stack: str | None) -> tuple["Project", str]:
-    from batchyard.api.selection import choose_stack, is_local
+    from batchyard.api.project.selection import choose_stack, is_local
     from batchyard.spec.project import Project
     from batchyard.spec.stack_file import StackFile
 
@@ -134,7 +135,7 @@ def _show_run(run: "Run", project: "Project") -> bool:
         show_change(info)
     else:
         info = follow(run)
-    if info.state != "succeeded":
+    if info.state != State.SUCCEEDED:
         show_log_tail(run)
         return False
     say(f"\nResult of {run.job}: {run.log_tail(1)}", "green")

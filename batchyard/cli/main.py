@@ -95,7 +95,7 @@ def main() -> None:
     except BatchyardError as error:
         _fail(1, error)
     except Exception as error:
-        from batchyard.cloud.faults import explain
+        from batchyard.cloud.services.azure_errors import explain
 
         if (message := explain(error)) is None:
             raise

@@ -12,12 +12,13 @@ import typer
 
 from batchyard.cli.options import AsJson, RunName, Stack, TaskName, open_workspace
 from batchyard.cli.output import print_json, print_table, say, warn
+from batchyard.contract.states import State
 from batchyard.errors import InputError, suggest
 from batchyard.text import printable
 
 if TYPE_CHECKING:
-    from batchyard.api.metrics import CompactMetrics
-    from batchyard.api.series import Series
+    from batchyard.api.runs.metrics import CompactMetrics
+    from batchyard.api.runs.series import Series
 
 _PLOTS, _PLOT_ROWS = 4, 8
 # A braille cell is two dots wide and four high.
@@ -45,7 +46,7 @@ def metrics(
     """
     from dataclasses import replace
 
-    from batchyard.api.metrics import read_metrics
+    from batchyard.api.runs.metrics import read_metrics
     from batchyard.cli.render import show_tasks
 
     run = (workspace := open_workspace(stack)).run(name)
@@ -57,7 +58,7 @@ def metrics(
     objective = run.record.definition.get("sweep", {}).get("objective", {}).get("metric")
     if (
         objective
-        and any(t.state == "succeeded" for t in found.trials)
+        and any(t.state == State.SUCCEEDED for t in found.trials)
         and all(t.objective is None for t in found.trials)
     ):
         warn(f"no trial reported the objective '{objective}'. {suggest(objective, found.series, 'metrics')}")

@@ -10,14 +10,15 @@ from typing import Any
 import typer
 
 from batchyard.cli.json_text import json_pieces
+from batchyard.contract.states import State
 from batchyard.text import printable
 
-_COLOURS = {
-    "succeeded": "green",
-    "failed": "red",
-    "running": "cyan",
-    "queued": "yellow",
-    "cancelled": "magenta",
+_COLOURS: dict[str, str] = {
+    State.SUCCEEDED: "green",
+    State.FAILED: "red",
+    State.RUNNING: "cyan",
+    State.QUEUED: "yellow",
+    State.CANCELLED: "magenta",
 }
 
 

@@ -6,6 +6,7 @@ from batchyard.api.run import Run
 from batchyard.api.views import RunInfo
 from batchyard.api.workspace import Workspace
 from batchyard.cli.render import show_change, show_log_tail, show_tasks
+from batchyard.contract.states import State
 
 _COUNTS_SECONDS = 5
 
@@ -28,7 +29,7 @@ class Reporter:
 
 def wait_for(workspace: Workspace, runs: list[Run], timeout: float | None, *, as_json: bool) -> list[RunInfo]:
     infos = workspace.wait(runs, timeout, Reporter(err=as_json))
-    failed = {info.id for info in infos if info.state == "failed"}
+    failed = {info.id for info in infos if info.state == State.FAILED}
     for run in runs:
         if run.id in failed and not as_json:
             show_log_tail(run)

@@ -21,7 +21,7 @@ def init(
     """
     import shlex
 
-    from batchyard.api.scaffold import init_project
+    from batchyard.api.project.scaffold import init_project
 
     files = init_project(folder, force=force)
     say(f"Wrote {len(files)} files to {folder}. Next:\n  cd {shlex.quote(str(folder))}\n  batchyard demo")
@@ -32,8 +32,8 @@ def validate(stack: Stack = None, as_json: AsJson = False) -> None:
 
     Example: batchyard validate --stack demo
     """
-    from batchyard.api.selection import choose_stack
-    from batchyard.api.validation import check_offline
+    from batchyard.api.project.selection import choose_stack
+    from batchyard.api.project.validation import check_offline
     from batchyard.spec.project import Project
 
     try:

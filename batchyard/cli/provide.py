@@ -22,7 +22,7 @@ def provide(
 
     Example: batchyard local provide batch-account gpus --cores 24
     """
-    from batchyard.api.local_backend import LocalBackend
+    from batchyard.api.project.local_backend import LocalBackend
     from batchyard.spec.project import Project
 
     made = LocalBackend(Project.find()).cloud.provide(kind, name, location=location, cores=cores)

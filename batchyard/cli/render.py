@@ -5,11 +5,12 @@ from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 from textwrap import indent
 
-from batchyard.api.gpus import GpuReport, GpuUse
+from batchyard.api.pools.gpus import GpuReport, GpuUse
 from batchyard.api.run import Run
 from batchyard.api.views import NodeInfo, PoolInfo, RunInfo, TaskInfo
 from batchyard.cli.output import colour_of, print_table, say, size_text, warn
-from batchyard.cloud.transfer import Transfer
+from batchyard.cloud.data.transfer import Transfer
+from batchyard.contract.states import State
 from batchyard.spec.fields import as_text, format_duration
 
 
@@ -85,7 +86,7 @@ def show_run(run: Run, info: RunInfo) -> None:
     if run.record.has_many_tasks:
         say()
         show_tasks(run.tasks())
-    if info.state in ("failed", "running"):
+    if info.state in (State.FAILED, State.RUNNING):
         show_log_tail(run)
 
 

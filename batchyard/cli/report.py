@@ -25,7 +25,7 @@ def report(
 
     Example: batchyard report --experiment diabetes --to diabetes.html
     """
-    from batchyard.api.catalog import Runs
+    from batchyard.api.runs.catalog import RunList
     from batchyard.cloud.cache import write_atomically
     from batchyard.report.page import render
 
@@ -35,7 +35,7 @@ def report(
         raise InputError(f"{to} is a folder. Name a file, such as {to / 'report.html'}.")
     workspace = open_workspace(stack)
     if names:
-        runs = Runs({run.id: run for run in map(workspace.run, names)}.values())
+        runs = RunList({run.id: run for run in map(workspace.run, names)}.values())
     else:
         runs = workspace.runs(None if everything else 20, experiment=experiment)
     if experiment and not runs:

@@ -9,6 +9,7 @@ import typer
 from batchyard.cli.json_text import LongText
 from batchyard.cli.options import RUN_HELP, AsJson, RunName, Stack, TaskName, Watch, open_workspace, seconds
 from batchyard.cli.output import colour_of, print_json, repeatedly, say
+from batchyard.contract.states import State
 
 
 def status(
@@ -111,7 +112,7 @@ def wait(
         show_pools(rested)
     elif not runs:
         say("No runs to wait for.")
-    if any(info.state != "succeeded" for info in infos):
+    if any(info.state != State.SUCCEEDED for info in infos):
         raise typer.Exit(1)
 
 

@@ -31,7 +31,7 @@ def ssh(
     import subprocess
     import sys
 
-    from batchyard.api.ssh import node_login
+    from batchyard.api.pools.ssh import node_login
     from batchyard.errors import BatchyardError
 
     if not (client := shutil.which("ssh")):

@@ -11,7 +11,7 @@ from batchyard.cli.options import RUN_HELP, Stack, open_workspace
 from batchyard.cli.output import say, warn
 
 if TYPE_CHECKING:
-    from batchyard.api.tensorboard import Mirror
+    from batchyard.api.runs.tensorboard import Mirror
 
 _PAUSE = 3
 
@@ -28,7 +28,7 @@ def tensorboard(
 
     Example: batchyard tensorboard early-stop
     """
-    from batchyard.api.tensorboard import Mirror, require_tensorboard, serve
+    from batchyard.api.runs.tensorboard import Mirror, require_tensorboard, serve
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with suppress(KeyboardInterrupt):
@@ -54,7 +54,7 @@ def _follow(mirrors: list["Mirror"]) -> None:
 
 def _sync(mirror: "Mirror") -> str | None:
     """What the user should know, if anything. An outage does not end a TensorBoard that is being read."""
-    from batchyard.cloud.faults import explain
+    from batchyard.cloud.services.azure_errors import explain
 
     try:
         mirror.sync()

@@ -4,17 +4,17 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from batchyard.cloud.connection import Connection, VolumeLink
-from batchyard.cloud.records import Records
-from batchyard.cloud.route import Route, route_to
-from batchyard.cloud.store import Store
-from batchyard.cloud.whoami import caller_name
+from batchyard.cloud.records.store import Records
+from batchyard.cloud.services.route import Route, route_to
+from batchyard.cloud.services.store import Store
+from batchyard.cloud.services.whoami import caller_name
 from batchyard.errors import InputError, suggest
 from batchyard.spec.project import Project
 from batchyard.spec.stack import RUNS_SHARE
 
 if TYPE_CHECKING:
-    from batchyard.cloud.batch import Batch
-    from batchyard.cloud.share import Share
+    from batchyard.cloud.services.batch import Batch
+    from batchyard.cloud.services.share import Share
 
 
 class Clients:
@@ -27,7 +27,7 @@ class Clients:
 
     @cached_property
     def batch(self) -> "Batch":
-        from batchyard.cloud.batch import Batch
+        from batchyard.cloud.services.batch import Batch
 
         return Batch(self.route, self.connection.endpoints.batch_account_id)
 
@@ -51,7 +51,7 @@ class Clients:
         self.connection, self._volumes = published, {}
 
     def share(self, name: str, **options: int) -> "Share":
-        from batchyard.cloud.share import Share
+        from batchyard.cloud.services.share import Share
 
         return Share(self.route, name, **options)
 
@@ -72,9 +72,9 @@ class Clients:
             )
         route = self.route.to_account(link.account) if link.account else self.route
         if link.type == "blob":
-            from batchyard.cloud.container import Container
+            from batchyard.cloud.services.blob_container import BlobContainer
 
-            return Container(route, link.name or name)
-        from batchyard.cloud.share import Share
+            return BlobContainer(route, link.name or name)
+        from batchyard.cloud.services.share import Share
 
         return Share(route, link.name or name)

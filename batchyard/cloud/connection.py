@@ -7,7 +7,7 @@ from typing import Any, Literal, Self
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from batchyard.errors import BatchyardError, InputError
-from batchyard.plan.names import RunId, canonical_json
+from batchyard.plan.names import canonical_json
 from batchyard.spec.lenient import read_leniently
 from batchyard.spec.stack import PoolSpec, VolumeSpec
 from batchyard.spec.stack_ids import ArmId
@@ -98,12 +98,6 @@ class Connection(Stored):
 
     def to_json(self) -> str:
         return canonical_json(self.model_dump(mode="json"))
-
-    def job_id(self, run: RunId) -> str:
-        return f"{self.endpoints.prefix}-{run}"
-
-    def run_of(self, job_id: str) -> RunId | None:
-        return RunId.parse(job_id.removeprefix(f"{self.endpoints.prefix}-"))
 
 
 def check_format(found: int, known: int, what: str) -> None:

@@ -5,10 +5,11 @@ import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from batchyard.api.metrics import read_columns, read_metrics
 from batchyard.api.run import Run
+from batchyard.api.runs.metrics import read_columns, read_metrics
 from batchyard.api.views import RunInfo, TaskInfo
-from batchyard.cloud.records import Records
+from batchyard.cloud.records.store import Records
+from batchyard.contract.states import State
 from batchyard.report.markup import Html, badge, counts, note, pairs, table, tag, when
 from batchyard.report.results import OVERLAID, run_results, sweep_results
 
@@ -27,11 +28,11 @@ def run_card(records: Records, run: Run, info: RunInfo) -> Html:
     return tag(
         "article",
         tag("header", tag("h3", info.id), badge(info.state), tag("span", progress, class_="note")),
-        tag("p", info.reason, class_="problem" if info.state == "failed" else "note")
+        tag("p", info.reason, class_="problem" if info.state == State.FAILED else "note")
         if info.reason
         else None,
         *results,
-        *_failed_logs(run, [task.id for task in tasks if task.state == "failed"]),
+        *_failed_logs(run, [task.id for task in tasks if task.state == State.FAILED]),
         tag("h4", "Provenance"),
         _provenance(run, info),
         id=info.id,

@@ -3,8 +3,9 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from batchyard.api.series import Series
+from batchyard.api.runs.series import Series
 from batchyard.api.views import TaskInfo
+from batchyard.contract.states import State
 from batchyard.report.chart import Line, chart
 from batchyard.report.markup import Html, badge, note, number, setting, table, tag
 
@@ -76,7 +77,11 @@ def _scatters(sweep: Mapping[str, Any], trials: Sequence[TaskInfo], metric: str)
 def _leaderboard(trials: Sequence[TaskInfo], objective: Mapping[str, str]) -> Iterator[Html]:
     metric = objective.get("metric")
     yield tag("h4", f"Leaderboard, to {objective.get('goal')} {metric}" if metric else "Trials")
-    if metric and all(t.objective is None for t in trials) and any(t.state == "succeeded" for t in trials):
+    if (
+        metric
+        and all(t.objective is None for t in trials)
+        and any(t.state == State.SUCCEEDED for t in trials)
+    ):
         yield tag("p", f"No trial reported the objective '{metric}'.", class_="problem")
     rows = [
         [trial.id, badge(trial.state), number(trial.objective), *map(setting, trial.params.values())]

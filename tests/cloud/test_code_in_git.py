@@ -9,9 +9,9 @@ import tarfile
 import pytest
 
 from batchyard import InputError
-from batchyard.cloud import scan
-from batchyard.cloud.code import open_code
-from batchyard.cloud.snapshot import Snapshot
+from batchyard.cloud.code import scan
+from batchyard.cloud.code.snapshot import Snapshot
+from batchyard.cloud.code.source import open_code
 from batchyard.spec.job import JobSpec
 
 POINTER = f"version https://git-lfs.github.com/spec/v1\noid sha256:{0:064}\nsize 1048576\n"

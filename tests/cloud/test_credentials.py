@@ -8,7 +8,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 
 from batchyard import BatchyardError
-from batchyard.cloud.credentials import SharedTokens, azure_credential, oidc_assertion
+from batchyard.cloud.services.credentials import SharedTokens, azure_credential, oidc_assertion
 
 TENANT = "11111111-1111-1111-1111-111111111111"
 

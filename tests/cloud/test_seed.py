@@ -2,7 +2,7 @@
 
 import pytest
 
-from batchyard.cloud.seed_plan import Noted, SeedState, plan_seed
+from batchyard.cloud.data.seed_plan import Noted, SeedState, plan_seed
 
 SEEDED = {"f": Noted("A", "1")}
 FOUND = {"f": Noted("A", "")}

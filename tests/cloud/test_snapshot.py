@@ -6,8 +6,8 @@ import tarfile
 import pytest
 
 from batchyard import InputError
-from batchyard.cloud import scan
-from batchyard.cloud.snapshot import Snapshot
+from batchyard.cloud.code import scan
+from batchyard.cloud.code.snapshot import Snapshot
 
 
 def make(folder, files):

@@ -10,7 +10,7 @@ from azure.core.rest import HttpRequest
 
 from batchyard import BatchyardError
 from batchyard.cloud.parallel import each
-from batchyard.cloud.transport import new_transport
+from batchyard.cloud.services.transport import new_transport
 from batchyard.local.tls import ensure_certificates
 
 

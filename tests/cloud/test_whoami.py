@@ -3,7 +3,7 @@ import json
 
 import pytest
 
-from batchyard.cloud.whoami import name_in_token
+from batchyard.cloud.services.whoami import name_in_token
 
 
 def token(**claims):

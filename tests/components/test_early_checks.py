@@ -10,7 +10,7 @@ from batchyard.components.run_checks import run_refusals
 from harness import CPU
 from pulumi.runtime.proto.resource_pb2_grpc import ResourceMonitorStub
 
-from batchyard.api.validation import check_environment
+from batchyard.api.project.validation import check_environment
 from batchyard.errors import InputError, Problem
 from batchyard.plan.definition import definition_of, labels_of
 from batchyard.spec.document import Document

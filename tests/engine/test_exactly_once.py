@@ -18,10 +18,11 @@ from azure.core.exceptions import ServiceRequestError
 from harness import CPU, eventually, gated
 
 from batchyard import BatchyardError
-from batchyard.cloud.batch import Batch
 from batchyard.cloud.clients import Clients
-from batchyard.cloud.records import Records
-from batchyard.cloud.upkeep import stack_jobs, unless_account_is_gone
+from batchyard.cloud.jobs.run_job import stack_jobs
+from batchyard.cloud.jobs.upkeep import unless_account_is_gone
+from batchyard.cloud.records.store import Records
+from batchyard.cloud.services.batch import Batch
 
 COUNT = "echo $BATCHYARD_RUN $BATCHYARD_TASK >> ${{ outputs.tally }}/${{ params.tally }}"
 # Dies, as under SIGKILL, as soon as its nth request that changes something has been answered.

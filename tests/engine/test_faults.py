@@ -6,8 +6,8 @@ import pytest
 from azure.core.exceptions import HttpResponseError, ResourceExistsError
 from harness import CPU, eventually, gated
 
-from batchyard.cloud.batch import Batch
-from batchyard.cloud.faults import explain
+from batchyard.cloud.services.azure_errors import explain
+from batchyard.cloud.services.batch import Batch
 from benchmarks.chaos import run_chaos
 
 ONE = CPU | {"max_nodes": 1}
@@ -130,7 +130,7 @@ def test_a_submission_waits_a_while_for_room_in_the_job_quota(shared, monkeypatc
         return create(self, job)
 
     monkeypatch.setattr(Batch, "create_job", create_job)
-    monkeypatch.setattr("batchyard.cloud.submit._QUOTA_PAUSES", (0, 0))
+    monkeypatch.setattr("batchyard.cloud.jobs.submit._QUOTA_PAUSES", (0, 0))
     refusals += [refusal] * 2
     shared.finish("patient", {"pool": "warm", "command": "true"})
     refusals += [refusal] * 3

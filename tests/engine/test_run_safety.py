@@ -13,10 +13,9 @@ from harness import CPU, eventually, gated
 from teams.helpers import provide
 
 from batchyard import BatchyardError, InputError
-from batchyard.cloud.batch import Batch
-from batchyard.cloud.moving import pool_of
-from batchyard.cloud.submit import Submission
-from batchyard.cloud.upkeep import stack_jobs
+from batchyard.cloud.jobs.run_job import RunJob, pool_of, stack_jobs
+from batchyard.cloud.jobs.submit import Submission
+from batchyard.cloud.services.batch import Batch
 
 WRITES = {"command": "echo $BATCHYARD_RUN > outputs/id"}
 
@@ -48,7 +47,7 @@ def test_a_task_that_keeps_meeting_server_errors_leaves_the_others_running(share
 
     with monkeypatch.context() as patch, pytest.raises(BatchyardError, match="the others go on"):
         patch.setattr(Batch, "call", without_second_trial)
-        patch.setattr("batchyard.cloud.batch._SERVER_ERROR_PATIENCE", 0.2)
+        patch.setattr("batchyard.cloud.services.batch._SERVER_ERROR_PATIENCE", 0.2)
         shared.submit("half", on_cpu(gated("half")) | {"sweep": {"space": {"n": [0, 1]}}})
     run = shared.workspace().run("half")
     eventually(lambda: "started" in run.logs(task="trial-0"))
@@ -138,7 +137,7 @@ def test_a_queued_run_with_keys_of_a_newer_release_is_shown_and_a_disabled_one_e
     clients.records.save_run(run.key, run.record.model_copy(update={"definition": definition}))
     eventually(lambda: shared.json("status", "newer")["reason"] == "pool 'cpu' is at its maximum")
     assert run.id in [use["id"] for use in shared.json("top")["runs"]]
-    clients.batch.disable_job(clients.connection.job_id(run.key))
+    clients.batch.disable_job(RunJob(clients, run.key).id)
     eventually(lambda: run.why().cause == "job_disabled")
     for unwanted in (run, *blockers):
         unwanted.cancel()

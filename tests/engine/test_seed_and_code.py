@@ -5,7 +5,7 @@ import json
 import pytest
 
 from batchyard import BatchyardError, InputError
-from batchyard.cloud.seed import sync_seed
+from batchyard.cloud.data.seed import sync_seed
 
 
 def deploy(site):

@@ -10,7 +10,8 @@ from pathlib import Path
 import pytest
 from harness import eventually
 
-from batchyard.cloud.snapshot import Snapshot, _runner
+from batchyard.cloud.code.runner_archive import _runner
+from batchyard.cloud.code.snapshot import Snapshot
 from batchyard.plan.names import RunId
 from batchyard.plan.run import RunPlan
 from batchyard.spec.job import JobSpec

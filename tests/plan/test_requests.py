@@ -6,7 +6,7 @@ import typing
 import pytest
 from azure.batch import models
 
-from batchyard.cloud.batch import API_VERSION
+from batchyard.cloud.services.batch import API_VERSION
 from batchyard.plan.names import RunId
 from batchyard.plan.requests import END_JOB, Requests
 from batchyard.plan.run import RunPlan

@@ -8,10 +8,11 @@ from datetime import timedelta
 
 import pytest
 
+from batchyard.cloud.code.snapshot import Snapshot
+from batchyard.cloud.jobs.run_job import RunJob
 from batchyard.cloud.parallel import each
-from batchyard.cloud.records import EndRecord
-from batchyard.cloud.snapshot import Snapshot
-from batchyard.cloud.store import CHUNK
+from batchyard.cloud.records.models import EndRecord
+from batchyard.cloud.services.store import CHUNK
 from batchyard.local.control import LocalCloud
 from batchyard.plan.names import RunId
 
@@ -65,7 +66,7 @@ def test_a_sweep_costs_one_request_for_each_hundred_trials(shared, trials):
     workspace = shared.workspace()
     with counting(shared) as counts, workspace.prepare([name]) as (submission,):
         run = submission.submit()
-    workspace.clients.batch.terminate_job(workspace.clients.connection.job_id(run), "cancelled")
+    workspace.clients.batch.terminate_job(RunJob(workspace.clients, run).id, "cancelled")
     workspace.clients.records.save_end(run, EndRecord(state="cancelled"))
     assert counts["batch"] == trials // 100 + 4
     assert counts["file"] <= 20

@@ -3,7 +3,7 @@
 import pytest
 
 from batchyard import InputError
-from batchyard.api.validation import check_stack
+from batchyard.api.project.validation import check_stack
 from batchyard.spec.stack_file import StackFile
 
 STACK = """\

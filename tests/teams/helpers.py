@@ -8,7 +8,7 @@ import pytest
 from harness import REPOSITORY
 from ruamel.yaml import YAML
 
-from batchyard.api.local_backend import LocalBackend
+from batchyard.api.project.local_backend import LocalBackend
 from batchyard.cloud.cache import cache_folder
 
 

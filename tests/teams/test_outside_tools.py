@@ -15,10 +15,10 @@ from harness import REPOSITORY, eventually
 from local.harness import Azure
 from teams.helpers import tool
 
-from batchyard.cloud.container import Container
-from batchyard.cloud.credentials import FixedToken
-from batchyard.cloud.route import Route
-from batchyard.cloud.store import CHUNK
+from batchyard.cloud.services.blob_container import BlobContainer
+from batchyard.cloud.services.credentials import FixedToken
+from batchyard.cloud.services.route import Route
+from batchyard.cloud.services.store import CHUNK
 from batchyard.local.control import LocalCloud
 from batchyard.local.tls import ensure_certificates
 
@@ -82,7 +82,7 @@ def route(request):
 
 
 def test_a_blob_round_trips_in_blocks_and_ranges(route):
-    blobs, content, path = Container(route, "blobs"), os.urandom(2 * CHUNK + 5), "big/a b&é%20#.bin"
+    blobs, content, path = BlobContainer(route, "blobs"), os.urandom(2 * CHUNK + 5), "big/a b&é%20#.bin"
     blobs.write(path, io.BytesIO(content), len(content))
     first = blobs.stat(path)
     assert (first.path, first.size, blobs.walk("big")) == (path, len(content), [first])
@@ -94,7 +94,7 @@ def test_a_blob_round_trips_in_blocks_and_ranges(route):
 
 
 def test_folders_are_prefixes_and_what_is_missing_is_none(route):
-    blobs = Container(route, "blobs")
+    blobs = BlobContainer(route, "blobs")
     for path in ("data/a", "data/sub/b", "data2/c"):
         blobs.write(path, b"x")
     assert [entry.path for entry in blobs.walk("data")] == ["data/a", "data/sub/b"]
@@ -103,14 +103,14 @@ def test_folders_are_prefixes_and_what_is_missing_is_none(route):
     blobs.delete("data/a")
     assert (blobs.stat("data/a"), blobs.read("data/a"), blobs.has_folder("data2")) == (None, None, True)
     with pytest.raises(HttpResponseError, match="ContainerNotFound"):
-        Container(route, "absent").read("a")
+        BlobContainer(route, "absent").read("a")
 
 
 def test_blobfuses_folder_markers_are_not_files(azurite):
     client = ContainerClient(azurite.blob_url, "blobs", azurite.credential, transport=azurite.transport())
     client.upload_blob("fused/dir", b"", metadata={"hdi_isfolder": "true"})
     client.upload_blob("fused/dir/file", b"x")
-    blobs = Container(azurite, "blobs")
+    blobs = BlobContainer(azurite, "blobs")
     assert ([entry.path for entry in blobs.walk("fused")], blobs.stat("fused/dir")) == (
         ["fused/dir/file"],
         None,

@@ -8,7 +8,7 @@ from urllib.parse import parse_qs, urlencode, urlsplit
 
 import pytest
 
-from batchyard.cloud.prices import node_prices
+from batchyard.cloud.prices.list_prices import node_prices
 from batchyard.spec.stack import PoolSpec
 
 T4 = "Standard_NC4as_T4_v3"

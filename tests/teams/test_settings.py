@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 import pytest
 from harness import CPU, write_yaml
 
-from batchyard.api.validation import check_stack
+from batchyard.api.project.validation import check_stack
 from batchyard.errors import InputError
 from batchyard.plan.pool import mount_version, pool_version
 from batchyard.plan.quota import Quota, shortfalls

@@ -10,17 +10,17 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from batchyard.api.html import html_table
-from batchyard.api.metrics import parse_series
-from batchyard.api.outputs import Outputs
-from batchyard.api.series import Series
+from batchyard.api.runs.metrics import parse_series
+from batchyard.api.runs.outputs import Outputs
+from batchyard.api.runs.series import Series
 from batchyard.api.views import TaskInfo
 from batchyard.cli.json_text import LongText, json_pieces
 from batchyard.cli.output import print_table
 from batchyard.cli.render import show_tasks
-from batchyard.cloud.links import Volumes
-from batchyard.cloud.records import RunRecord
-from batchyard.cloud.store import CHUNK, Entry, Store
-from batchyard.cloud.transfer import IncompleteDownload, RemoteFile, download
+from batchyard.cloud.data.links import Volumes
+from batchyard.cloud.data.transfer import IncompleteDownload, RemoteFile, download
+from batchyard.cloud.records.models import RunRecord
+from batchyard.cloud.services.store import CHUNK, Entry, Store
 from batchyard.errors import InputError
 from batchyard.notices import warn
 from batchyard.report.results import sweep_results

@@ -116,7 +116,7 @@ def test_streamed_output_holds_what_the_library_gives(shared):
     ],
 )
 def test_a_sweep_of_a_newer_release_is_read_without_made_up_params(shared, caplog, newer, params):
-    from batchyard.api.gpus import gpu_report
+    from batchyard.api.pools.gpus import gpu_report
     from batchyard.report.page import render
 
     run = (workspace := shared.workspace()).run("reports")

@@ -18,8 +18,8 @@ from nbclient import NotebookClient
 from tensorboard.compat.proto.event_pb2 import Event
 from tensorboard.summary.writer.record_writer import RecordWriter
 
-from batchyard.api.local_backend import LocalBackend
-from batchyard.api.tensorboard import Mirror
+from batchyard.api.project.local_backend import LocalBackend
+from batchyard.api.runs.tensorboard import Mirror
 
 MARKUP = "<b id=mine>\"bold\" & 'so' on</b>"
 EVENTS = "events.out.tfevents.1.node"

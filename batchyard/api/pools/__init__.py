@@ -1,0 +1,1 @@
+"""What `Workspace` tells about pools, their nodes and their GPUs."""

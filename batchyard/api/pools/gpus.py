@@ -1,0 +1,118 @@
+"""Who has which GPUs, and how hard they work."""
+
+import json
+from contextlib import suppress
+from dataclasses import dataclass
+from statistics import fmean
+from typing import Any
+
+from batchyard.api.run import Run
+from batchyard.api.views import NodeInfo
+from batchyard.cloud.clients import Clients
+from batchyard.cloud.parallel import each
+from batchyard.cloud.records.store import attempt_folder
+from batchyard.contract.states import FINAL, UNFINISHED, State
+from batchyard.plan.definition import stored_job
+from batchyard.spec.job import MAIN_STEP
+from batchyard.spec.placement import task_gpus
+
+
+@dataclass(frozen=True)
+class GpuUse:
+    """Of one node, or one run."""
+
+    id: str
+    pool: str
+    state: str
+    total: int | None
+    """The node's GPUs; None for a run."""
+    requested: int
+    """For a run, by its running and its queued tasks."""
+    allocated: int
+    use: float | None
+    """Per cent, at the last sample."""
+    memory_used_mb: int | None
+    memory_total_mb: int | None
+
+
+@dataclass(frozen=True)
+class GpuReport:
+    total: int
+    requested: int
+    allocated: int
+    nodes: list[GpuUse]
+    runs: list[GpuUse]
+
+
+@dataclass(frozen=True)
+class _Holding:
+    """What one task has on one node."""
+
+    node: str
+    requested: int
+    allocated: int
+    samples: list[dict[str, Any]]
+
+
+def gpu_report(clients: Clients, nodes: list[NodeInfo], runs: list[Run]) -> GpuReport:
+    found = [item for item in each(lambda run: _of_run(clients, run), runs) if item[0].state not in FINAL]
+    by_run, holdings = [use for use, _ in found], [holding for _, own in found for holding in own]
+    by_node = []
+    for node in nodes:
+        own = [holding for holding in holdings if holding.node == node.id]
+        by_node.append(_use(node.id, node.pool, node.state, node.gpus, sum(h.requested for h in own), own))
+    total = sum(node.gpus or 0 for node in nodes)
+    return GpuReport(
+        total, sum(r.requested for r in by_run), sum(r.allocated for r in by_run), by_node, by_run
+    )
+
+
+def _of_run(clients: Clients, run: Run) -> tuple[GpuUse, list[_Holding]]:
+    status, record, run_id = run.status(), run.record, run.key
+    steps, pool = (
+        stored_job(record.definition).all_steps,
+        clients.connection.pools.get(record.pool),
+    )
+    each_node = {name: (pool and task_gpus(step, pool.spec)) or 0 for name, step in steps.items()}
+    waiting = {
+        t: MAIN_STEP if record.trials else t for t, state in status.tasks.items() if state in UNFINISHED
+    }
+
+    def holdings(task: str) -> list[_Holding]:
+        own = clients.records.task(run_id, task)
+        folder = attempt_folder(run_id, task, len(own.attempts) if own else 0)
+        return [
+            _Holding(
+                node.id,
+                each_node[waiting[task]],
+                len(node.gpus),
+                _last_sample(clients, f"{folder}/gpus-{n}.jsonl"),
+            )
+            for n, node in enumerate(own.attempts[-1].nodes if own and own.attempts else [])
+        ]
+
+    held = [
+        h for found in each(holdings, [t for t in waiting if status.tasks[t] == State.RUNNING]) for h in found
+    ]
+    requested = sum(each_node[step] * steps[step].node_count for step in waiting.values())
+    return _use(run.id, record.pool, str(status.state), None, requested, held), held
+
+
+def _last_sample(clients: Clients, path: str) -> list[dict[str, Any]]:
+    for line in reversed(clients.records.share.tail(path, 20).splitlines()):
+        with suppress(ValueError, KeyError, TypeError):
+            return json.loads(line)["gpus"]
+    return []
+
+
+def _use(
+    name: str, pool: str, state: str, total: int | None, requested: int, holdings: list[_Holding]
+) -> GpuUse:
+    def values(key: str) -> list[int]:
+        return [gpu[key] for holding in holdings for gpu in holding.samples if gpu[key] is not None]
+
+    use = round(fmean(values("use")), 1) if values("use") else None
+    used, memory = (
+        sum(values(key)) if values(key) else None for key in ("memory_used_mb", "memory_total_mb")
+    )
+    return GpuUse(name, pool, state, total, requested, sum(h.allocated for h in holdings), use, used, memory)

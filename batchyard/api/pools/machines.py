@@ -1,0 +1,126 @@
+"""Describe a stack's pools and nodes."""
+
+import threading
+import time
+from collections import Counter
+from dataclasses import dataclass
+from datetime import datetime
+
+from batchyard.api.views import NodeInfo, PoolInfo
+from batchyard.cloud.clients import Clients
+from batchyard.cloud.jobs.run_job import run_of
+from batchyard.cloud.parallel import each
+from batchyard.cloud.records.models import now
+from batchyard.cloud.services.batch_json import Json, state_of, time_of
+from batchyard.plan.pool import START_LOGS
+from batchyard.spec.fields import format_duration
+
+
+@dataclass(frozen=True)
+class PoolState:
+    info: PoolInfo
+    nodes: list[NodeInfo]
+    resize_errors: list[str]
+    """Only those that still keep the pool from its target."""
+    formula_error: str | None
+    evaluated_at: datetime | None
+
+
+class Machines:
+    """Many runs ask about the same pools, so an answer can be reused for a moment."""
+
+    def __init__(self, clients: Clients) -> None:
+        self._clients, self._lock = clients, threading.Lock()
+        self._known: tuple[float, dict[str, PoolState]] | None = None
+
+    def look(self, max_age: float = 0) -> dict[str, PoolState]:
+        with self._lock:
+            if self._known is None or time.monotonic() - self._known[0] >= max_age:
+                before, pools = self._clients.connection, self._describe()
+                if any(pool.info.allocation_state == "missing" for pool in pools.values()):
+                    self._clients.refresh()  # It may have been replaced since the workspace was opened.
+                    pools = pools if self._clients.connection == before else self._describe()
+                self._known = (time.monotonic(), pools)
+            return self._known[1]
+
+    def _describe(self) -> dict[str, PoolState]:
+        clients, links = self._clients, self._clients.connection.pools
+        batch, prefix = clients.batch, clients.connection.endpoints.prefix
+        ids = [None, *(link.id for link in links.values())]
+        pools, *nodes = each(lambda pool_id: batch.nodes(pool_id) if pool_id else batch.pools(prefix), ids)
+        found = {pool["id"].lower(): pool for pool in pools}
+        return {
+            name: _pool(
+                clients, name, found.get(links[name].id.lower()), [_node(clients, name, n) for n in own]
+            )
+            for name, own in zip(links, nodes, strict=True)
+        }
+
+
+def _pool(clients: Clients, name: str, pool: Json | None, nodes: list[NodeInfo]) -> PoolState:
+    link, facts = clients.connection.pools[name], pool or {"allocationState": "missing"}
+    target, current = (
+        sum(facts.get(f"{which}{kind}Nodes", 0) for kind in ("Dedicated", "LowPriority"))
+        for which in ("target", "current")
+    )
+    resize = [_error(error) for error in facts.get("resizeErrors", [])]
+    evaluation = facts.get("autoScaleRun", {})
+    failed = evaluation.get("error")
+    age = format_duration(
+        (now() - (time_of(facts.get("allocationStateTransitionTime")) or now())).total_seconds()
+    )
+    errors = resize if current < target else [f"{age} ago, and no obstacle now: {error}" for error in resize]
+    errors = [
+        *errors,
+        *([_error(failed)] if failed else []),
+        *(error for node in nodes for error in node.errors),
+    ]
+    spec = link.spec
+    info = PoolInfo(
+        name=name,
+        id=link.id,
+        vm_size=spec.vm_size,
+        spot=spec.spot,
+        min_nodes=spec.min_nodes,
+        max_nodes=spec.max_nodes,
+        target_nodes=target,
+        allocation_state=facts.get("allocationState", "").lower(),
+        nodes=dict(Counter(node.state for node in nodes)),
+        errors=list(dict.fromkeys(errors))
+        if pool
+        else ["the pool is gone. Run `pulumi refresh` and `pulumi up`."],
+    )
+    blocking = resize if current < target else []
+    return PoolState(
+        info, nodes, blocking, _error(failed) if failed else None, time_of(evaluation.get("timestamp"))
+    )
+
+
+def start_logs(clients: Clients, pool_id: str) -> dict[str, str]:
+    """The last 1,000 lines of the start task's log of each node that the pool has had."""
+    share = clients.records.share
+    entries = share.walk(f"{START_LOGS}/{pool_id}")
+    texts = each(lambda entry: share.tail(entry.path, 1000), entries)
+    return {
+        e.path.rpartition("/")[2].removesuffix(".log"): text for e, text in zip(entries, texts, strict=True)
+    }
+
+
+def _node(clients: Clients, pool: str, node: Json) -> NodeInfo:
+    link = clients.connection.pools[pool]
+    errors = [_error(error) for error in node.get("errors", [])]
+    if state_of(node) == "starttaskfailed":
+        log = clients.records.share.tail(f"{START_LOGS}/{link.id}/{node['id']}.log", 5)
+        errors.append(
+            f"the start task exited with code {node.get('startTaskInfo', {}).get('exitCode')}: {log}"
+        )
+    busy = [task for task in node.get("recentTasks", []) if task.get("taskState", "").lower() == "running"]
+    runs = {str(run) for task in busy if (run := run_of(clients, task.get("jobId", "")))}
+    return NodeInfo(
+        node["id"], pool, node.get("ipAddress"), state_of(node), link.spec.gpus, sorted(runs), errors
+    )
+
+
+def _error(error: Json) -> str:
+    details = [item.get("value", "") for item in error.get("values") or error.get("errorDetails") or []]
+    return " ".join([f"{error.get('code')}:", error.get("message", ""), *details]).strip()

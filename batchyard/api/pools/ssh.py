@@ -1,0 +1,90 @@
+"""Reach a run's node through a user that exists for one session."""
+
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+
+from azure.core.exceptions import AzureError, HttpResponseError
+
+from batchyard.api.run import Run
+from batchyard.cloud.clients import Clients
+from batchyard.cloud.jobs.run_job import RunJob
+from batchyard.cloud.services.azure_errors import code_of, lacks_role, status_of
+from batchyard.errors import BatchyardError, InputError, suggest
+
+# Only for a session that dies before it can delete its user. On Linux, Batch keeps whole days.
+_LIFETIME = timedelta(days=1)
+
+
+@dataclass(frozen=True)
+class Login:
+    node: str
+    user: str
+    host: str
+    port: int
+
+
+@contextmanager
+def node_login(
+    clients: Clients, run: Run, *, task: str | None = None, node: str | None = None
+) -> Iterator[Login]:
+    """A login to the first node of a running task, or to `node` in the run's pool."""
+    name = run.info().pool
+    link = clients.connection.pools.get(name)
+    if link is None or link.spec.ssh is None:
+        raise InputError(
+            f"the pool '{name}' has no SSH. Add `ssh: {{public_key: ..., allow: [your address]}}` to it "
+            "and run `pulumi up`, which replaces its nodes."
+        )
+    node = _named_node(clients, link.id, node) if node else _busy_node(clients, run, task)
+    path, user = f"/pools/{link.id}/nodes/{node}", f"by{secrets.token_hex(5)}"
+    _add_user(clients, path, user, link.spec.ssh.public_key)
+    try:
+        place = clients.batch.call("GET", f"{path}/remoteloginsettings").json()
+        yield Login(node, user, place["remoteLoginIPAddress"], place["remoteLoginPort"])
+    finally:
+        _remove_user(clients, path, user)
+
+
+def _busy_node(clients: Clients, run: Run, task: str | None) -> str:
+    running = RunJob(clients, run.key).tasks(running=True)
+    nodes = {found["id"]: found["nodeInfo"]["nodeId"] for found in running if "nodeInfo" in found}
+    if not nodes:
+        raise BatchyardError(
+            f"{run.id} is on no node: it is {run.state}. --node reaches any node of its pool."
+        )
+    if task and task not in nodes:
+        raise InputError(f"{run.id} has no running task '{task}'. {suggest(task, nodes, 'running tasks')}")
+    return nodes[task or min(nodes)]
+
+
+def _named_node(clients: Clients, pool_id: str, node: str) -> str:
+    if node not in (nodes := [found["id"] for found in clients.batch.nodes(pool_id)]):
+        raise InputError(f"the run's pool has no node '{node}'. {suggest(node, nodes, 'nodes')}")
+    return node
+
+
+def _add_user(clients: Clients, path: str, user: str, key: str) -> None:
+    expiry = f"{datetime.now(UTC) + _LIFETIME:%Y-%m-%dT%H:%M:%SZ}"
+    body = {"name": user, "isAdmin": True, "expiryTime": expiry, "sshPublicKey": key}
+    try:
+        clients.batch.call("POST", f"{path}/users", body)
+    except HttpResponseError as error:
+        if lacks_role(error):
+            raise BatchyardError(
+                "SSH is for a stack's admins and deployers: see batchyard:members."
+            ) from None
+        if code_of(error) != "NodeUserExists":  # our own request, retried
+            raise
+
+
+def _remove_user(clients: Clients, path: str, user: str) -> None:
+    try:
+        clients.batch.call("DELETE", f"{path}/users/{user}")
+    except AzureError as error:
+        if status_of(error) not in (404, 409):  # the node has left, or is leaving
+            raise BatchyardError(
+                f"could not remove the node's user {user}. It expires in about a day."
+            ) from error

@@ -1,0 +1,93 @@
+"""The Pulumi backend of a project's local stacks, kept apart from the user's own login."""
+
+import os
+import shlex
+import sys
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from batchyard.api.project.pulumi_cli import call_pulumi, ensure_pulumi
+from batchyard.errors import BatchyardError
+from batchyard.local.control import LocalCloud
+from batchyard.spec.project import Project
+
+# Fixed, so that the salt in a committed stack file is right for everyone. It protects nothing.
+PASSPHRASE = "batchyard-local"
+FOR_SCRIPTS = ("BATCHYARD_LOCAL_BATCH_URL", "BATCHYARD_LOCAL_TOKEN", "BATCHYARD_LOCAL_CA")
+
+
+@dataclass(frozen=True)
+class LocalBackend:
+    project: Project
+
+    @property
+    def home(self) -> Path:
+        return self.project.work_folder / "pulumi"
+
+    @property
+    def state(self) -> Path:
+        return self.project.work_folder / "state"
+
+    @property
+    def cloud(self) -> LocalCloud:
+        return LocalCloud(self.project.cloud_folder)
+
+    def settings(self) -> dict[str, str]:
+        return {
+            "PULUMI_HOME": str(self.home),
+            "PULUMI_BACKEND_URL": f"file://{self.state}",
+            "PULUMI_CONFIG_PASSPHRASE": PASSPHRASE,
+            "PULUMI_SKIP_UPDATE_CHECK": "true",
+            "PULUMI_DISABLE_AUTOMATIC_PLUGIN_ACQUISITION": "true",
+            "PULUMI_PYTHON_CMD": sys.executable,
+        }
+
+    def is_active(self, env: Mapping[str, str] = os.environ) -> bool:
+        url = env.get("PULUMI_BACKEND_URL", "")
+        return (
+            url.startswith("file://") and Path(url.removeprefix("file://")).resolve() == self.state.resolve()
+        )
+
+    def without(self, env: Mapping[str, str]) -> dict[str, str]:
+        """`env` for reaching the user's own backend."""
+        ours = self.settings() if self.is_active(env) else {}
+        return {name: value for name, value in env.items() if name not in ours}
+
+    def prepare(self, stack: str) -> dict[str, str]:
+        """Make plain `pulumi` work on `stack`, and return the variables that it needs."""
+        pulumi = ensure_pulumi()
+        self.project.work_folder.mkdir(mode=0o700, exist_ok=True)
+        (self.project.work_folder / ".gitignore").write_text("*\n")
+        self.state.mkdir(exist_ok=True)
+        self.cloud.install_provider(self.home)
+        endpoint = self.cloud.start()
+        for_scripts = [endpoint.stack_batch_url(stack), endpoint.token, str(endpoint.ca_file)]
+        variables = self.settings() | dict(zip(FOR_SCRIPTS, for_scripts, strict=True))
+        variables["PATH"] = self._path(pulumi)
+        self._select(stack, os.environ | variables)
+        return variables
+
+    def _path(self, pulumi: Path) -> str:
+        launcher = self.project.work_folder / "bin" / "batchyard"
+        launcher.parent.mkdir(exist_ok=True)
+        launcher.write_text(f'#!/bin/sh\nexec {shlex.quote(sys.executable)} -P -m batchyard "$@"\n')
+        launcher.chmod(0o755)
+        folders = [
+            str(launcher.parent),
+            *os.environ.get("PATH", os.defpath).split(os.pathsep),
+            str(pulumi.parent),
+        ]
+        return os.pathsep.join(dict.fromkeys(folders))
+
+    def _select(self, stack: str, env: Mapping[str, str]) -> None:
+        file = self.project.stack_file(stack)
+        content = file.read_bytes()
+        done = call_pulumi(["stack", "select", "--create", stack], self.project.root, env)
+        # Creating a stack re-sorts its file. With the salt there already, nothing of that is needed.
+        if b"encryptionsalt" in content and file.read_bytes() != content:
+            file.write_bytes(content)
+        if "incorrect passphrase" in done.stderr:
+            raise BatchyardError(f"{file.name} has another stack's `encryptionsalt`. Delete that line.")
+        if done.returncode != 0:
+            raise BatchyardError(f"Pulumi could not select the stack '{stack}': {done.stderr.strip()}")

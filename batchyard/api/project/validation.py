@@ -1,0 +1,63 @@
+"""Check a stack and its jobs, offline."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from batchyard.cloud.code.source import code_hash
+from batchyard.cloud.services.sign_in_settings import settings_only_in_config
+from batchyard.errors import InputError, Problem
+from batchyard.spec.job_file import JobFile
+from batchyard.spec.load import LoadedStack, check_built, load_stack
+from batchyard.spec.project import Project
+from batchyard.spec.stack import StackSpec
+from batchyard.spec.stack_file import StackFile
+
+
+def check_stack(project: Project, file: StackFile, *, every_job: bool = False) -> LoadedStack:
+    """What `validate` and the Pulumi program both do, so that they agree."""
+    with _checking_credentials(file, file.settings.get("target")):
+        return load_stack(project, file, every_job=every_job)
+
+
+def check_environment(
+    project: Project, file: StackFile, spec: StackSpec, jobs: Sequence[JobFile]
+) -> list[JobFile]:
+    """`check_stack` for what a program gives to `TrainingEnvironment`. Returns the jobs, placed in pools."""
+    with _checking_credentials(file, spec.target):
+        return check_built(project, file, spec, jobs)
+
+
+def check_offline(project: Project, stack: str, *, every_job: bool = False) -> LoadedStack:
+    """`check_stack`, and the faults in the declared jobs' code that the program finds as it hashes them."""
+    loaded = check_stack(project, StackFile.read(project, stack), every_job=every_job)
+    for job in loaded.jobs:
+        code_hash(job)
+    return loaded
+
+
+@contextmanager
+def _checking_credentials(file: StackFile, target: object) -> Iterator[None]:
+    """Report faults in the sign-in settings together with those that the block finds."""
+    problems = _credential_problems(file) if target == "azure" else []
+    try:
+        yield
+    except InputError as error:
+        raise InputError(*error.problems, *problems) from None
+    if problems:
+        raise InputError(*problems)
+
+
+def _credential_problems(file: StackFile) -> list[Problem]:
+    problems = [
+        file.foreign_problem(
+            key,
+            "credentials in stack config cannot reach the provider that submits jobs. "
+            f"Set {variable} in the environment instead, or use `az login`.",
+        )
+        for key, variable in settings_only_in_config(file.config).items()
+    ]
+    if file.config.get(key := "azure-native:environment", "public") not in ("public", "AzureCloud"):
+        problems.append(
+            file.foreign_problem(key, "Batchyard signs in to Azure's public cloud only. Remove it.")
+        )
+    return problems

@@ -1,0 +1,1 @@
+"""What `Workspace` and `Run` do with runs."""

@@ -1,0 +1,147 @@
+"""Find a stack's runs."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import islice
+
+from batchyard.api.html import Table
+from batchyard.api.pools.machines import Machines
+from batchyard.api.run import Run
+from batchyard.api.views import RunInfo
+from batchyard.cloud.clients import Clients
+from batchyard.cloud.jobs.history import find_run
+from batchyard.cloud.jobs.run_job import stack_jobs, stand_in_record
+from batchyard.cloud.parallel import each, in_background
+from batchyard.cloud.records.models import RunRecord
+from batchyard.contract.states import FINAL, UNFINISHED
+from batchyard.errors import InputError, suggest
+from batchyard.plan.names import RunId
+from batchyard.text import some_of
+
+_SIFT = 64  # runs read at a time, when only some will match
+_PEEK = 5000  # index entries looked at beyond the limit: one page
+
+
+class RunList(list[Run]):
+    truncated = False
+    """Whether a limit ended the listing before the oldest run that could belong in it."""
+
+    @staticmethod
+    def newest_first(runs: Iterable[Run]) -> "RunList":
+        distinct = {run.id: run for run in runs}.values()
+        return RunList(sorted(distinct, key=lambda run: run.record.submitted_at, reverse=True))
+
+    def infos(self) -> Table[RunInfo]:
+        return Table(each(Run.info, self))
+
+    def __repr__(self) -> str:
+        older = "; older runs are left out" if self.truncated else ""
+        return (
+            f"<{len(self)} runs: {', '.join(run.id for run in self[:10])}{', ...' * (len(self) > 10)}{older}>"
+        )
+
+    def _repr_html_(self) -> str:
+        older = "<p>Older runs are left out: <code>runs(None)</code> gives all.</p>" if self.truncated else ""
+        return self.infos()._repr_html_() + older
+
+
+@dataclass(frozen=True)
+class Filter:
+    job: str | None = None
+    experiment: str | None = None
+    tags: Mapping[str, str | None] = field(default_factory=dict)
+    state: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.state is not None and self.state not in (states := (*UNFINISHED, *FINAL)):
+            raise InputError(f"there is no state '{self.state}'. {suggest(self.state, states, 'states')}")
+
+    def matches(self, run: Run) -> bool:
+        own = run.record.tags
+        if self.experiment not in (None, run.record.experiment):
+            return False
+        if not all(key in own and value in (None, own[key]) for key, value in self.tags.items()):
+            return False
+        return self.state is None or run.state == self.state
+
+
+_ANY = Filter()
+
+
+@dataclass(frozen=True)
+class Catalog:
+    clients: Clients
+    machines: Machines
+
+    def named(self, name: str) -> Run:
+        found = find_run(self.clients, name)
+        assert found is not None
+        return Run(self.clients, self.machines, *found)
+
+    def listed(self, limit: int | None, wanted: Filter) -> RunList:
+        if wanted.state in UNFINISHED:
+            return self.unfinished(wanted)
+        unfinished = in_background(lambda: self.unfinished(wanted))
+        if limit is None:
+            everything = self.load(self.clients.records.newest_first(), wanted)
+            return RunList.newest_first([*unfinished.result(), *everything])
+        found, unread = self._latest(limit, wanted)
+        runs = RunList.newest_first([*found[:limit], *unfinished.result()])
+        listed = {run.key for run in runs}
+        # An older run is judged by its id alone: to read each one's record would cost more as history grows.
+        runs.truncated = any(run.key not in listed for run in found) or any(
+            n >= _PEEK or (key not in listed and wanted.job in (None, key.job))
+            for n, key in enumerate(unread)
+        )
+        return runs
+
+    def unfinished(self, wanted: Filter = _ANY) -> RunList:
+        """Those whose Batch job is open, which it still is for a moment after the run has ended."""
+        jobs = stack_jobs(self.clients, unfinished=True)
+        return self.load(jobs, wanted, {key: stand_in_record(key, job) for key, job in jobs.items()})
+
+    def load(
+        self, ids: Iterable[RunId], wanted: Filter = _ANY, stand_ins: Mapping[RunId, RunRecord] | None = None
+    ) -> RunList:
+        def load_one(key: RunId) -> Run | None:
+            record = self.clients.records.run(key) or (stand_ins or {}).get(key)
+            run = record and Run(self.clients, self.machines, key, record)
+            return run if run and wanted.matches(run) else None
+
+        return RunList.newest_first(
+            filter(None, each(load_one, (k for k in ids if wanted.job in (None, k.job))))
+        )
+
+    def select(
+        self, names: Sequence[str], *, every: bool, experiment: str | None, unfinished: bool
+    ) -> RunList:
+        """The runs that a command which stops or erases means. A job's name must mean one, unless `every`."""
+        if not (names or every or experiment):
+            raise InputError("name a run, or add --all or --experiment.")
+
+        def of_job(job: str | None) -> list[Run]:
+            wanted = Filter(job, experiment)
+            if unfinished:
+                return [run for run in self.unfinished(wanted) if run.state not in FINAL]
+            return self.listed(None, wanted)
+
+        chosen = [] if names else of_job(None)
+        for name in names:
+            latest = self.named(name)
+            found = [latest] if latest.id == name else of_job(name) or ([] if experiment else [latest])
+            if len(found) > 1 and not (every or experiment):
+                ids = some_of([run.id for run in found], 10)
+                raise InputError(f"'{name}' could mean {len(found)} runs: {ids}. Give an id, or add --all.")
+            chosen += found
+        return RunList.newest_first(chosen)
+
+    def _latest(self, limit: int, wanted: Filter) -> tuple[list[Run], Iterator[RunId]]:
+        """At least `limit` matches if there are so many, and the rest of the index.
+
+        Unfiltered, one short page of the index is enough, however long the history.
+        """
+        page, step = (limit + 5, limit) if wanted == _ANY else (None, max(limit, _SIFT))
+        history, found = self.clients.records.newest_first(page), []
+        while len(found) < limit and (ids := list(islice(history, step))):
+            found += self.load(ids, wanted)
+        return found, history

@@ -1,0 +1,158 @@
+"""A run's outputs as one tree: <output>/<path>, or <task>/<output>/<path> when it has many tasks."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from batchyard.cloud.clients import Clients
+from batchyard.cloud.data.transfer import RemoteFile
+from batchyard.cloud.parallel import each
+from batchyard.cloud.records.models import RunRecord
+from batchyard.errors import InputError, suggest
+from batchyard.notices import warn
+from batchyard.plan.run import EACH_TRIAL
+from batchyard.spec.job import MAIN_STEP
+from batchyard.spec.stack import RUNS_SHARE
+from batchyard.spec.volume_path import split_volume_path
+
+
+@dataclass(frozen=True)
+class OutputFolder:
+    """A folder in a volume."""
+
+    task: str | None
+    output: str
+    path: str
+    by_trial: bool = False
+    """It holds a folder for each trial."""
+
+
+@dataclass(frozen=True)
+class Outputs:
+    clients: Clients
+    record: RunRecord
+
+    def summary(self) -> dict[str, str]:
+        return {"/".join(filter(None, [p.task, p.output])): p.path for p in self._places(None)}
+
+    def files(self, path: str = "", task: str | None = None, *, quiet: bool = False) -> list[RemoteFile]:
+        """Those at or below `path`. An output's name alone selects it in every task.
+
+        A link stands for what it leads to. Unless `quiet`, a warning names whatever cannot be read.
+        """
+        found = self._find(path, task, quiet=quiet)
+        for file in () if quiet else found:
+            if problem := file.store.name_problem(file.entry.path):
+                warn(f"{file.path!r} cannot be read: {problem}.")
+        return [file for file in found if file.entry.kind != "unreadable"]
+
+    def _find(self, path: str, task: str | None, *, quiet: bool = False) -> list[RemoteFile]:
+        task, output, inner = self._parse(path, task)
+        places = [place for place in self._places(task) if output in ("", place.output)]
+        if not output:  # a volume that is gone, or that only nodes can reach, should not hide the rest
+            places = [place for place in places if self._is_readable(place.path)]
+        listings = each(lambda place: list(self._list(place, inner, quiet)), places)
+        files = [file for found in listings for file in found]
+        if inner and not files:
+            raise InputError(f"{self.record.id} has nothing at '{path}'. `batchyard ls` lists its files.")
+        return sorted(files, key=lambda file: file.path)
+
+    def for_download(self, path: str, task: str | None) -> list[RemoteFile]:
+        """`files`, without the leading folders that the request itself names. A single file keeps its name."""
+        task, output, inner = self._parse(path, task)
+        owners = [place for place in self._places(task) if place.output == output]
+        one_task = bool(task) or (len(owners) == 1 and not owners[0].by_trial)
+
+        def trim(file: RemoteFile) -> RemoteFile:
+            parts = file.path.split("/")
+            owner = [parts.pop(0)] if self._has_task_level(parts[0]) else []
+            named = len(f"{output}/{inner}".strip("/").split("/")) if output else 0
+            kept = [*([] if one_task else owner), *parts[min(named, len(parts) - 1) :]]
+            return RemoteFile("/".join(kept), file.store, file.entry)
+
+        return [trim(file) for file in self._find(path, task)]
+
+    def _parse(self, path: str, task: str | None) -> tuple[str | None, str, str]:
+        parts = [part for part in path.split("/") if part not in ("", ".")]
+        if ".." in parts:
+            raise InputError(f"'{path}' leaves the output. Write it without '..'.")
+        names = {place.output for place in self._places(task)}
+        if (
+            parts
+            and not task
+            and self._has_task_level(parts[0])
+            and (parts[0] not in names or names & set(parts[1:2]))
+        ):
+            return self._parse("/".join(parts[1:]), parts[0])
+        if parts and parts[0] not in names:
+            raise InputError(
+                f"{self.record.id} has no output '{parts[0]}'. {suggest(parts[0], names, 'outputs')}"
+            )
+        return task, "".join(parts[:1]), "/".join(parts[1:])
+
+    def _has_task_level(self, name: str) -> bool:
+        if self.record.trials:
+            return name.startswith("trial-") and name.removeprefix("trial-").isdigit()
+        return self.record.has_many_tasks and name in self.record.outputs
+
+    def _places(self, task: str | None) -> list[OutputFolder]:
+        if not self.record.trials:
+            many, steps = self.record.has_many_tasks, self.record.outputs.items()
+            return [
+                OutputFolder(s if many else None, n, p)
+                for s, own in steps
+                if task in (None, s)
+                for n, p in own.items()
+            ]
+        places = []
+        for name, path in self.record.outputs[MAIN_STEP].items():
+            root = path.removesuffix(EACH_TRIAL)
+            places.append(
+                OutputFolder(task, name, f"{root}/{task}")
+                if task and root != path
+                else OutputFolder(None, name, root, root != path)
+            )
+        return places
+
+    def _is_readable(self, path: str) -> bool:
+        volume = self.clients.connection.volumes.get(name := split_volume_path(path)[0])
+        return name == RUNS_SHARE or (volume is not None and volume.type != "nfs")
+
+    def _list(self, place: OutputFolder, inner: str, quiet: bool) -> Iterator[RemoteFile]:
+        from batchyard.cloud.data.links import Volumes
+
+        def parted(path: str) -> tuple[str | None, str]:
+            """The task, and the path within its output."""
+            task, _, below = path.partition("/")
+            return (task, below) if place.by_trial else (place.task, f"{inner}/{path}".strip("/"))
+
+        def is_selected(below: str) -> bool:
+            return f"{below}/".startswith(f"{inner}/".lstrip("/"))
+
+        def may_lead_there(path: str) -> bool:
+            return is_selected(below := parted(path)[1]) or inner.startswith(f"{below}/".lstrip("/"))
+
+        volumes = Volumes(self.clients.volume, self._image_mounts(place))
+        root = "/".join(split_volume_path(place.path)).rstrip("/")
+        for found in volumes.files(root, "" if place.by_trial else inner, may_lead_there):
+            task, below = parted(found.path)
+            shown = "/".join(filter(None, [task, place.output, below]))
+            if found.broken and not quiet:
+                warn(f"{shown!r} is a link to no file, and is passed over: {found.broken}.")
+            elif not found.broken and below and is_selected(below):
+                yield RemoteFile(shown, found.store, found.entry)
+
+    def _image_mounts(self, place: OutputFolder) -> dict[str, str]:
+        """The volume/path at each `mount:` of the step that wrote `place`, where all its tasks saw the same."""
+        name = (place.task or MAIN_STEP) if "steps" in self.record.definition else MAIN_STEP
+        written = self.record.definition
+        own = written.get("steps", {}).get(name, {})
+        paths = {
+            "inputs": {key.removeprefix(f"{name}/"): path for key, path in self.record.inputs.items()},
+            "outputs": self.record.outputs[name],
+        }
+        return {
+            entry["mount"].rstrip("/"): path
+            for kind, known in paths.items()
+            for key, entry in (written.get(kind, {}) | own.get(kind, {})).items()
+            if entry.get("mount") and (path := known.get(key)) and not path.endswith(EACH_TRIAL)
+        }

@@ -1,0 +1,109 @@
+"""Submit jobs outside Pulumi."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from batchyard.cloud.clients import Clients
+from batchyard.cloud.code.source import open_code
+from batchyard.cloud.jobs.submit import Submission
+from batchyard.cloud.records.models import RunRecord
+from batchyard.errors import InputError
+from batchyard.notices import warn
+from batchyard.plan.chains import chain_faults
+from batchyard.plan.definition import definition_of
+from batchyard.plan.pool import runs_own_start_task
+from batchyard.plan.requests import CLI
+from batchyard.spec.job_file import JobFile, load_job
+from batchyard.spec.load import place
+from batchyard.spec.offer import Offer
+from batchyard.spec.project import JOB_FILES, Project
+from batchyard.spec.stack_file import StackFile
+
+
+@contextmanager
+def prepare(
+    clients: Clients,
+    project: Project | None,
+    stack_file: StackFile | None,
+    names: Sequence[str | Path],
+    params: Mapping[str, Any],
+    resumed: RunRecord | None,
+) -> Iterator[list[Submission]]:
+    """Load and check all of the jobs before any is submitted. Each param is set wherever it is declared."""
+    clients.refresh()  # A workspace in a notebook can be days old.
+    connection = clients.connection
+    overrides = stack_file.parse().overrides if stack_file else connection.overrides
+    folders = [_folder(project, name) for name in names]
+    loaders = [
+        partial(load_job, f, overrides.get(f.name), stack_file and stack_file.problem) for f in folders
+    ]
+    jobs = [load() for load in loaders]
+    if params:
+        anywhere = {name for job in jobs for name in _declared(job)}
+        own = [{k: v for k, v in params.items() if k in _declared(job) or k not in anywhere} for job in jobs]
+        jobs = [load(values) for load, values in zip(loaders, own, strict=True)]
+    if faults := chain_faults({job.name: job.spec for job in jobs}):
+        raise InputError(*faults)
+    offer = _offer(clients)
+    with ExitStack() as opened:
+        submissions = []
+        for job in [place(job, offer) for job in jobs]:
+            for warning in job.warnings:
+                warn(str(warning))
+            if resumed:
+                _check_resume(job, resumed)
+            code = opened.enter_context(open_code(job.name, job.spec, job.code_folder or job.folder))
+            definition = definition_of(job.spec, code.snapshot.hash)
+            submissions.append(Submission(clients, job.name, definition, code, CLI, resumed))
+        for submission in submissions:
+            submission.check()
+        yield submissions
+
+
+def _offer(clients: Clients) -> Offer:
+    """What the deployed stack has for jobs, as `validate` would find it in the stack file."""
+    connection = clients.connection
+    pools = {name: link.spec for name, link in connection.pools.items()}
+    for name, pool in pools.items():
+        # The connection leaves start tasks out. On a bare image, one may install Docker or pip, so Batch is asked.
+        for found in clients.batch.pools(connection.pools[name].id) if pool.os_image.is_bare else ():
+            if runs_own_start_task(command := found.get("startTask", {}).get("commandLine", "")):
+                pools[name] = pool.model_copy(update={"start_task": command})
+    read_only = [name for name, volume in connection.volumes.items() if volume.read_only]
+    return Offer(pools, connection.volumes, read_only, connection.secrets)
+
+
+def _folder(project: Project | None, name: str | Path) -> Path:
+    """A job of the project, by name; or any job, by its folder or its file."""
+    path = Path(name)
+    if project and str(name) in project.job_names():
+        return project.job_file(str(name)).parent
+    if path.name in JOB_FILES and path.is_file():
+        return path.resolve().parent
+    if found := next(
+        (f for f in (path, "jobs" / path) if any((f / file).is_file() for file in JOB_FILES)), None
+    ):
+        return found.resolve()
+    return (project or Project(Path.cwd())).job_file(str(name)).parent  # raises, with a suggestion
+
+
+def _declared(job: JobFile) -> set[str]:
+    return {*job.spec.swept, *(name for step in job.spec.all_steps.values() for name in step.params)}
+
+
+def _check_resume(job: JobFile, earlier: RunRecord) -> None:
+    if earlier.is_stand_in:
+        raise InputError(f"{earlier.id} never started, so there is nothing to resume.")
+    sweep = job.spec.sweep
+    drawn = {"space", "method", "seed"}
+    now = sweep and sweep.model_dump(mode="json", exclude_defaults=True, include=drawn)
+    then = earlier.trials and {
+        key: value for key, value in earlier.definition["sweep"].items() if key in drawn
+    }
+    if (now or None) != (then or None) or not job.spec.all_steps.keys() & earlier.outputs.keys():
+        raise InputError(
+            f"{job.name} cannot resume {earlier.id}: their trials or steps differ. Use an input instead."
+        )

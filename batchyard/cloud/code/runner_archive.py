@@ -1,0 +1,31 @@
+"""The runner, packed as a file on the runs share whose name is the hash of its content."""
+
+import hashlib
+import io
+import zipfile
+from functools import cache
+from pathlib import Path
+
+from batchyard.cloud.services.store import Store
+
+
+def runner_file() -> str:
+    return f".batchyard/runner/{hashlib.sha256(_runner()).hexdigest()[:16]}.pyz"
+
+
+def upload_runner(store: Store) -> None:
+    if store.stat(runner_file()) is None:
+        store.write(runner_file(), _runner())
+
+
+@cache
+def _runner() -> bytes:
+    sources = {
+        f"runner/{p.name}": p.read_bytes() for p in sorted((Path(__file__).parents[2] / "node").glob("*.py"))
+    }
+    sources["__main__.py"] = sources.pop("runner/bootstrap.py")
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w") as archive:
+        for name, source in sources.items():
+            archive.writestr(zipfile.ZipInfo(name), source)
+    return buffer.getvalue()

@@ -1,0 +1,1 @@
+"""Users' files in volumes: transfers, links, seeds, and which run owns a folder."""

@@ -1,0 +1,1 @@
+"""Runs as Batch jobs: submitting them, working out their state, moving and stopping them."""

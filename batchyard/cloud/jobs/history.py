@@ -1,0 +1,104 @@
+"""Find earlier runs, and the outputs that a new run takes from them."""
+
+import math
+from collections.abc import Callable, Mapping
+
+from batchyard.cloud.clients import Clients
+from batchyard.cloud.jobs.observer import status_of_run
+from batchyard.cloud.jobs.run_job import RunJob, stack_jobs, stand_in_record
+from batchyard.cloud.jobs.status import Status
+from batchyard.cloud.records.models import RunRecord
+from batchyard.cloud.services.batch_json import state_of
+from batchyard.contract.states import FINAL, State
+from batchyard.errors import InputError, suggest
+from batchyard.notices import warn
+from batchyard.plan.names import RunId
+from batchyard.plan.run import EACH_TRIAL
+
+_RAN_WELL = (State.SUCCEEDED, State.STOPPED)
+
+
+def record_of(clients: Clients, run: RunId) -> RunRecord | None:
+    """The run's record, or a stand-in if its submission has got no further than the Batch job."""
+    if record := clients.records.run(run):
+        return record
+    job = RunJob(clients, run).find()
+    return stand_in_record(run, job) if job and state_of(job) != "deleting" else None
+
+
+def find_run(
+    clients: Clients, name: str, wanted: Callable[[RunId, RunRecord], bool] = lambda *_: True
+) -> tuple[RunId, RunRecord] | None:
+    """A run by its id, or a job's latest `wanted` run. Raises if the name is neither."""
+    records = clients.records
+    if (run := RunId.parse(name)) and (record := record_of(clients, run)):
+        return (run, record) if wanted(run, record) else None
+    seen: list[RunId] = []
+    for run in records.newest_first(page=200):
+        seen.append(run)
+        if run.job == name and (record := records.run(run)) and wanted(run, record):
+            return run, record
+    if any(run.job == name and records.run(run) for run in seen):
+        return None
+    for run, job in stack_jobs(clients, unfinished=True).items():
+        if run.job == name:
+            record = records.run(run) or stand_in_record(run, job)
+            return (run, record) if wanted(run, record) else None
+    known = [str(run) if RunId.parse(name) else run.job for run in seen if name not in (run.job, str(run))]
+    stack = clients.connection.stack
+    raise InputError(f"there is no run of '{name}' in the stack '{stack}'. {suggest(name, known, 'runs')}")
+
+
+def ranked(record: RunRecord, trials: Mapping[str, tuple[str, float | None]]) -> list[str]:
+    """Best first, from each trial's state and objective. Failed trials follow the others; NaN or no value is last."""
+    sign = -1 if record.definition["sweep"].get("objective", {}).get("goal") == "maximize" else 1
+
+    def key(task: str) -> tuple[bool, bool, float]:
+        state, value = trials[task]
+        missing = value is None or math.isnan(value)
+        return missing, state not in (*_RAN_WELL, State.RUNNING), 0 if missing else sign * (value or 0)
+
+    return sorted(trials, key=key)
+
+
+def best_trial(record: RunRecord, status: Status) -> str:
+    """Of those that have finished."""
+    if "objective" not in record.definition.get("sweep", {}):
+        raise InputError(f"{record.id} is not a sweep with an objective, so it has no best trial.")
+    ended = (status.ended[task] for task in status.tasks if task in status.ended)
+    usable = [
+        s for s in ended if s.state in _RAN_WELL and s.objective is not None and not math.isnan(s.objective)
+    ]
+    if not usable:
+        raise InputError(f"no trial of {record.id} has finished with a value of its objective.")
+    return ranked(record, {summary.task: (summary.state, summary.objective) for summary in usable})[0]
+
+
+def output_of(clients: Clients, name: str, output: str) -> str:
+    """The volume/path of an output of a successful run."""
+    unfinished: list[str] = []
+
+    def has_succeeded(run: RunId, record: RunRecord) -> bool:
+        if (state := status_of_run(clients, run, record).state) not in FINAL:
+            unfinished.append(record.id)
+        return state == State.SUCCEEDED
+
+    if (found := find_run(clients, name, has_succeeded)) is None:
+        remedy = f"Wait for it: `batchyard wait {unfinished[0]}`" if unfinished else "Run it first"
+        raise InputError(f"'{name}' has no successful run to read '{output}' from. {remedy}, or use `steps`.")
+    run, record = found
+    if unfinished:
+        warn(
+            f"the input from '{name}' is pinned to {run}, though the newer run {unfinished[0]} is unfinished."
+        )
+    paths = list(dict.fromkeys(outputs[output] for outputs in record.outputs.values() if output in outputs))
+    if not paths:
+        known = {key for outputs in record.outputs.values() for key in outputs}
+        raise InputError(f"{run} has no output '{output}'. {suggest(output, known, 'outputs')}")
+    if len(paths) > 1:
+        raise InputError(f"several steps of {run} have an output '{output}'. Declare it in one step only.")
+    if paths[0].endswith(EACH_TRIAL):
+        return (
+            f"{paths[0].removesuffix(EACH_TRIAL)}/{best_trial(record, status_of_run(clients, run, record))}"
+        )
+    return paths[0]

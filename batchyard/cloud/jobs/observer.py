@@ -1,0 +1,56 @@
+"""Fetch what `status` needs to know about a run, with few requests and in an order that cannot mislead."""
+
+from dataclasses import replace
+
+from batchyard.cloud.clients import Clients
+from batchyard.cloud.jobs.moving import needs_moving
+from batchyard.cloud.jobs.run_job import RunJob
+from batchyard.cloud.jobs.status import Evidence, Status, run_status, telling_tasks
+from batchyard.cloud.records.models import RunRecord
+from batchyard.cloud.records.store import Records
+from batchyard.plan.names import RunId
+from batchyard.spec.job import MAIN_STEP
+
+# Batch lists this many tasks in one reply.
+_ONE_PAGE = 1000
+
+
+def status_of_run(clients: Clients, run: RunId, record: RunRecord) -> Status:
+    seen = observe(clients, clients.records, run, record)
+    if seen.job and needs_moving(seen.job, clients.connection):
+        clients.refresh()  # The job may be where it belongs, and our connection out of date.
+        seen = replace(seen, needs_moving=needs_moving(seen.job, clients.connection))
+    return run_status(seen)
+
+
+def observe(clients: Clients, records: Records, run: RunId, record: RunRecord) -> Evidence:
+    seen = _read_storage(records, run, Evidence(record, expires=clients.connection.expires))
+    if not seen.is_settled:
+        seen = _ask_batch(RunJob(clients, run), seen)
+    if seen.has_unrecorded_end:
+        # A runner records its end before Batch sees it, so it may have done so since we looked.
+        seen = _read_storage(records, run, seen)
+    if seen.has_unrecorded_end:
+        seen = replace(seen, end=records.end(run))
+        if not (record.has_many_tasks or seen.end) and seen.batch_tasks:
+            seen = replace(seen, stderr=RunJob(clients, run).stderr(MAIN_STEP))
+    if record.has_many_tasks:
+        found = {task: own for task in telling_tasks(seen) if (own := records.task(run, task))}
+        seen = replace(seen, task_records=found)
+    return seen
+
+
+def _read_storage(records: Records, run: RunId, seen: Evidence) -> Evidence:
+    if seen.record.has_many_tasks:
+        return replace(seen, summaries=records.ended_tasks(run))
+    own = records.task(run, MAIN_STEP)
+    return replace(seen, task_records={MAIN_STEP: own} if own else {})
+
+
+def _ask_batch(job: RunJob, seen: Evidence) -> Evidence:
+    """The job is read after its tasks, so that a task which was killed with its job is not taken for a failure."""
+    tasks = list(job.tasks(running=len(seen.record.task_ids) > _ONE_PAGE))
+    seen = replace(seen, job=job.find())
+    if seen.job and not seen.job_is_open:
+        tasks = list(job.tasks())
+    return replace(seen, batch_tasks={task["id"]: task for task in tasks})

@@ -1,0 +1,281 @@
+"""Submit a run. Every step can be repeated, so an interrupted submission is finished by the next."""
+
+import json
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property, partial
+from itertools import count
+
+from azure.core.exceptions import AzureError
+
+from batchyard.cloud.clients import Clients
+from batchyard.cloud.code.runner_archive import runner_file, upload_runner
+from batchyard.cloud.code.source import Code
+from batchyard.cloud.data.claims import Claims
+from batchyard.cloud.jobs.history import output_of
+from batchyard.cloud.jobs.moving import move_job, needs_moving
+from batchyard.cloud.jobs.run_job import RunJob, stack_jobs
+from batchyard.cloud.jobs.upkeep import cancel, retire
+from batchyard.cloud.parallel import each, in_background
+from batchyard.cloud.records.models import EndRecord, RunRecord, now
+from batchyard.cloud.services.azure_errors import TaskRefused, code_of
+from batchyard.cloud.services.batch_json import ENDED, Json, is_closed, metadata_of, state_of
+from batchyard.contract.states import State
+from batchyard.errors import BatchyardError, InputError
+from batchyard.plan.definition import definition_hash
+from batchyard.plan.names import RunId
+from batchyard.plan.requests import OWNER_KEY, PULUMI, Requests
+from batchyard.plan.run import RunPlan, own_folders
+from batchyard.spec.stack import RUNS_SHARE
+from batchyard.spec.volume_path import split_volume_path
+
+_QUOTA_PAUSES = (1, 2, 4, 8, 15, 30, 60)
+
+
+@dataclass
+class Submission:
+    clients: Clients
+    name: str
+    definition: str
+    code: Code
+    owner: str
+    resumed: RunRecord | None = None
+    _checked: bool = False
+
+    @property
+    def task_count(self) -> int:
+        job = self.code.job
+        return job.sweep.count if job.sweep else len(job.all_steps)
+
+    def dry_run(self) -> Json:
+        """The very requests that `submit` would send now, and the runner's plan."""
+        connection, taken = self.clients.connection, self.clients.records.generations(self.name, self._hash)
+        run = self._first_run_after(max(taken, default=0), self._claims.are_free)
+        requests, pool = self._requests(run), connection.pools[self.code.job.pool or ""]
+        return {
+            "run": str(run),
+            "job": requests.job(RunJob(self.clients, run).id, pool.id, self.owner, self.clients.caller),
+            "tasks": list(requests.tasks()),
+            "plan": requests.plan.for_node(self.code.snapshot.path, connection.secrets),
+        }
+
+    def check(self) -> None:
+        """Refuse what could not run, changing nothing."""
+        connection, job = self.clients.connection, self.code.job
+        if connection.expires and connection.expires <= now():
+            raise InputError(
+                f"the stack expired at {connection.expires:%Y-%m-%d %H:%M} UTC and runs nothing more. "
+                "Move batchyard:expires and run `pulumi up`, or remove it with `pulumi destroy`."
+            )
+        requests = self._requests(RunId(self.name, self._hash, 1))
+        checks: list[Callable[[], str | None]] = [self._pool_fault]
+        for name, paths in requests.plan.existing_inputs().items():
+            checks += [lambda name=name, path=path: self._input_fault(name, path) for path in paths]
+        if faults := list(filter(None, each(lambda check: check(), checks))):
+            raise InputError(*(f"{self.name}: {fault}" for fault in faults[:10]))
+        for path in (p for outputs in requests.plan.resumed.values() for p in outputs.values()):
+            if (volume := path.partition("/")[0]) not in (RUNS_SHARE, *requests.pool.mounts):
+                raise InputError(
+                    f"pool '{job.pool}' does not mount '{volume}', which holds the run to resume."
+                )
+        self._checked = True
+
+    def submit(self) -> RunId:
+        if not self._checked:
+            self.check()
+        share = self.clients.records.share
+        each(lambda upload: upload(share), [self.code.snapshot.upload, upload_runner])
+        requests, adopted = self._claim()
+        if not (adopted and (is_closed(adopted) or state_of(adopted) in ENDED)):
+            self._write_record(requests.plan, adopted is not None)
+            self._follow_pool(requests.plan.run, adopted)
+            self._add_tasks(requests)
+        return requests.plan.run
+
+    @cached_property
+    def _hash(self) -> str:
+        return definition_hash(self.definition + (self.resumed.id if self.resumed else ""))
+
+    @cached_property
+    def _claims(self) -> Claims:
+        return Claims(self.clients)
+
+    @cached_property
+    def _pinned(self) -> dict[tuple[str, str], str]:
+        sources = {
+            (s.run, s.output) for step in self.code.job.all_steps.values() for s in step.inputs.values()
+        }
+        return {(run, output): output_of(self.clients, run, output) for run, output in sources if run}
+
+    def _requests(self, run: RunId) -> Requests:
+        connection, job = self.clients.connection, self.code.job
+        plan = RunPlan(run, job, self._pinned, self.resumed.outputs if self.resumed else {})
+        left = connection.expires and max(1, int((connection.expires - now()).total_seconds()))
+        return Requests(plan, connection.pools[job.pool or ""].spec, runner_file(), left)
+
+    def _pool_fault(self) -> str | None:
+        """Batch accepts a job for a pool that does not exist, and never runs it."""
+        pool = self.clients.connection.pools[self.code.job.pool or ""]
+        if any(state_of(found) == "active" for found in self.clients.batch.pools(pool.id)):
+            return None
+        return f"the pool '{self.code.job.pool}' is gone. Run `pulumi refresh` and `pulumi up`."
+
+    def _input_fault(self, name: str, path: str) -> str | None:
+        connection, pool = self.clients.connection, self.code.job.pool or ""
+        try:
+            volume, inner = split_volume_path(path)
+        except ValueError as error:
+            return f"inputs.{name}: {error}"
+        if volume != RUNS_SHARE and volume not in connection.pools[pool].spec.mounts:
+            return f"inputs.{name}: pool '{pool}' does not mount the volume '{volume}'. Add it to its mounts."
+        only_nodes_can_tell = volume != RUNS_SHARE and connection.volumes[volume].type == "nfs"
+        if only_nodes_can_tell or self.clients.volume(volume).exists(inner):
+            return None
+        remedy = f"Correct the path, seed the volume, or run `batchyard upload SOURCE {path}`."
+        return f"inputs.{name}: there is nothing at {path}. {remedy}"
+
+    def _claim(self) -> tuple[Requests, Json | None]:
+        """Adopt this definition's Batch job, which is then returned too, or create the next generation."""
+        connection = self.clients.connection
+        for _ in range(10):
+            jobs, latest = self._earlier()
+            for run, job in jobs.items():
+                if self._can_adopt(job):
+                    return self._requests(run), job
+            run = self._first_run_after(latest, self._claims.take)
+            requests, pool = self._requests(run), connection.pools[self.code.job.pool or ""]
+            if self._create_job(
+                requests.job(RunJob(self.clients, run).id, pool.id, self.owner, self.clients.caller)
+            ):
+                return requests, None
+        raise BatchyardError(f"other submissions of {self.name} keep taking its next run id. Try again.")
+
+    def _first_run_after(self, generation: int, can_have: Callable[[list[str]], bool]) -> RunId:
+        """Ids are passed over if another stack's run has their folders in a volume."""
+        runs = (RunId(self.name, self._hash, number) for number in count(generation + 1))
+        return next(run for run in runs if can_have(own_folders(run, RunPlan(run, self.code.job).outputs)))
+
+    def _follow_pool(self, run: RunId, adopted: Json | None) -> None:
+        """A `pulumi up` that has replaced the pool since we looked may have missed our job, so we move it."""
+        clients, name = self.clients, self.code.job.pool or ""
+        if self.owner == PULUMI:  # It has put the pools in order before it submits anything.
+            return
+        before = clients.connection.pools[name].id
+        clients.refresh()
+        if name not in clients.connection.pools:
+            retire(clients, run, reason := f"the pool '{name}' was removed while {run} was being submitted")
+            raise BatchyardError(f"{reason}. Choose another pool.")
+        if adopted or clients.connection.pools[name].id != before:
+            job = RunJob(clients, run).find()
+            if job and needs_moving(job, clients.connection):
+                move_job(clients, job)
+
+    def _earlier(self) -> tuple[dict[RunId, Json], int]:
+        """This definition's Batch jobs, and the last generation that is taken."""
+        records = self.clients.records
+        listing = in_background(lambda: records.generations(self.name, self._hash))
+        jobs, recorded = self._jobs(), max(listing.result(), default=0)
+        if recorded > max((run.generation for run in jobs), default=0):
+            jobs = self._jobs()  # a rival creates its job before its record, perhaps just after we looked
+        return jobs, max([recorded, *(run.generation for run in jobs)])
+
+    def _jobs(self) -> dict[RunId, Json]:
+        jobs = stack_jobs(self.clients, starting=f"{self.name}-{self._hash}-")
+        return {run: job for run, job in jobs.items() if run.job.lower() == self.name.lower()}
+
+    def _create_job(self, request: Json) -> bool:
+        """Other runs may be about to end, and make room in the account's quota."""
+        for pause in _QUOTA_PAUSES:
+            try:
+                return self.clients.batch.create_job(request)
+            except AzureError as error:
+                if code_of(error) != "ActiveJobAndScheduleQuotaReached":
+                    raise
+            time.sleep(pause)
+        return self.clients.batch.create_job(request)
+
+    def _can_adopt(self, job: Json) -> bool:
+        if metadata_of(job).get(OWNER_KEY) != self.owner or state_of(job) == "deleting":
+            return False
+        if is_closed(job):
+            return self.owner == PULUMI  # which runs a definition once, whereas each `submit` is a new run
+        if state_of(job) not in ENDED:
+            return True
+        # It ended while it was open. If any of its work got done, that must not run again.
+        return self.owner == PULUMI and any(
+            state_of(t) == "completed" for t in self.clients.batch.tasks(job["id"])
+        )
+
+    def _write_record(self, plan: RunPlan, adopted: bool) -> None:
+        """The three files go at once, so an interrupted submission may have left any of them."""
+        records, run = self.clients.records, plan.run
+        records.share.make_folder(run.folder)
+        found = records.run(run) if adopted else None
+        record = found or self._new_record(plan)
+        writes = [partial(records.list_run, record)]
+        if not found:
+            writes.append(partial(records.save_run, run, record))
+        if not (adopted and records.has_plan(run)):
+            if adopted:  # This finds out which volumes are out of our reach, and so are left to the nodes.
+                self._claims.take(own_folders(run, plan.outputs))
+            writes.append(partial(records.save_plan, run, self._node_plan(plan)))
+        each(lambda write: write(), writes)
+
+    def _new_record(self, plan: RunPlan) -> RunRecord:
+        job = plan.job
+        steps_params = {name: value for step in job.steps.values() for name, value in step.params.items()}
+        return RunRecord(
+            id=str(plan.run),
+            job=self.name,
+            pool=job.pool or "",
+            owner=self.owner,
+            definition=json.loads(self.definition)["job"],
+            code_hash=self.code.snapshot.hash,
+            git=self.code.git,
+            params={k: value for k, value in (steps_params | job.params).items() if k not in job.swept},
+            experiment=job.experiment,
+            tags=job.tags,
+            inputs={name: paths[0] for name, paths in plan.existing_inputs().items() if len(paths) == 1},
+            outputs=plan.outputs,
+            trials=job.sweep.count if job.sweep else None,
+            resumed_from=self.resumed.id if self.resumed else None,
+            submitted_at=now(),
+            submitter=self.clients.caller,
+        )
+
+    def _node_plan(self, plan: RunPlan) -> Json:
+        connection, deadline = self.clients.connection, plan.job.deadline
+        return plan.for_node(self.code.snapshot.path, connection.secrets) | {
+            "identity": connection.identity,
+            "registries": connection.registries,
+            "resumed_from": self.resumed.id if self.resumed else None,
+            "claims": self._claims.left_to_nodes(own_folders(plan.run, plan.outputs)),
+            # A little before Batch kills the job, so that the command gets SIGTERM first.
+            "stop_at": deadline and now().timestamp() + deadline - min(60, deadline / 4),
+        }
+
+    def _add_tasks(self, requests: Requests) -> None:
+        clients, run = self.clients, requests.plan.run
+        job_id = RunJob(clients, run).id
+        try:
+            clients.batch.add_tasks(job_id, requests.tasks())
+        except TaskRefused as error:
+            # The run can never be whole, and an open job would hold its place in the quota.
+            with suppress(AzureError):
+                clients.records.save_end(
+                    run, EndRecord(state=State.FAILED, reason=str(error), finished_at=now())
+                )
+            cancel(clients, run)  # Tasks that have started get their time to save a checkpoint.
+            clients.batch.delete_job(job_id)
+            raise
+        except BatchyardError as error:
+            raise BatchyardError(
+                f"{error} It then adds the missing tasks to {run}; the others go on."
+            ) from None
+        except AzureError as error:
+            # A rival that adopted the job has finished it, or its first tasks failed and ended it.
+            if code_of(error) not in ("JobCompleted", "JobBeingTerminated"):
+                raise
+        clients.batch.update_job(job_id, requests.close())

@@ -1,0 +1,1 @@
+"""What nodes cost, now and when a run had them."""

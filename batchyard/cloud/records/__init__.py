@@ -1,0 +1,1 @@
+"""The record of each run, which is kept on the runs share."""

@@ -1,0 +1,206 @@
+"""The calls that Batchyard makes to Batch.
+
+They go through the SDK's client, for its authentication, retries and errors, but as plain JSON: building
+the SDK's models costs more than sending them. Tests check every request against those models.
+"""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+from urllib.parse import quote
+
+from azure.batch import BatchClient
+from azure.core.exceptions import AzureError, HttpResponseError, ServiceRequestError
+from azure.core.pipeline.policies import RetryPolicy
+from azure.core.rest import HttpRequest, HttpResponse
+from pydantic_core import to_json
+
+from batchyard.cloud.parallel import each, wait_until
+from batchyard.cloud.services.azure_errors import TaskRefused, code_of, status_of
+from batchyard.cloud.services.batch_json import ENDED, Json, state_of
+from batchyard.cloud.services.route import Route
+
+API_VERSION = "2026-10-01"
+
+_MAX_TASKS, _MAX_BYTES = 100, 1_000_000
+_PATIENCE = 20 * 60  # a job release task alone may take 15 minutes
+_SERVER_ERROR_PATIENCE = 5 * 60
+
+
+class _Retries(RetryPolicy):
+    """Every call here is safe to repeat, whereas the default gives up on a throttled POST or a lost reply."""
+
+    def __init__(self) -> None:
+        super().__init__(
+            retry_total=14,
+            retry_status=14,
+            retry_read=6,
+            retry_connect=3,
+            retry_backoff_factor=0.25,
+            retry_backoff_max=60,
+            retry_on_status_codes=[429],
+        )
+
+    def _is_method_retryable(self, *args: Any, **kwargs: Any) -> bool:
+        return True
+
+
+class Batch:
+    def __init__(self, route: Route, account_id: str) -> None:
+        self._route, self._account_id = route, account_id
+        self._client = BatchClient(
+            route.batch_url, route.credential, transport=route.transport(), retry_policy=_Retries()
+        )
+
+    def job(self, job_id: str) -> Json | None:
+        return self._get(f"/jobs/{job_id}")
+
+    def jobs(self, prefix: str, *, unfinished: bool = False) -> list[Json]:
+        condition = f"startswith(id,'{prefix}')" + (" and state ne 'completed'" if unfinished else "")
+        jobs = self._list("/jobs", {"$filter": condition})
+        return [job for job in jobs if not (unfinished and state_of(job) in ENDED)]
+
+    def tasks(self, job_id: str, condition: str = "") -> Iterator[Json]:
+        query = {"$select": "id,state,executionInfo,nodeInfo"} | ({"$filter": condition} if condition else {})
+        return self._list(f"/jobs/{job_id}/tasks", query)
+
+    def has_work(self, job: Json) -> bool:
+        """A job ends a little after its last task, so its own state is not enough."""
+        if state_of(job) in ENDED:
+            return False
+        return next(self.tasks(job["id"], "state ne 'completed'"), None) is not None
+
+    def pools(self, prefix: str) -> list[Json]:
+        return list(self._list("/pools", {"$filter": f"startswith(id,'{prefix}')"}))
+
+    def nodes(self, pool_id: str) -> list[Json]:
+        return list(self._list(f"/pools/{pool_id}/nodes", {}))
+
+    def task_file(self, job_id: str, task_id: str, name: str) -> str:
+        """A small file of a task, or nothing once its node has left."""
+        try:
+            return self.call("GET", f"/jobs/{job_id}/tasks/{task_id}/files/{name}").text()
+        except HttpResponseError as error:
+            if status_of(error) in (404, 409, 416):
+                return ""
+            raise
+
+    def create_job(self, job: Json) -> bool:
+        """False if the id is taken, perhaps by our own retried request."""
+        return self._try("POST", "/jobs", job, tolerate=("JobExists", "JobBeingDeleted"))
+
+    def add_tasks(self, job_id: str, tasks: Iterable[Json]) -> None:
+        each(lambda group: self._add_group(job_id, group), _groups(tasks), threads=8)
+
+    def update_job(self, job_id: str, changes: Json) -> bool:
+        """False if the job has ended or is gone."""
+        return self._try("PATCH", f"/jobs/{job_id}", changes, tolerate=_OVER)
+
+    def terminate_job(self, job_id: str, reason: str) -> None:
+        self._try("POST", f"/jobs/{job_id}/terminate", {"terminateReason": reason}, tolerate=_OVER)
+
+    def delete_job(self, job_id: str) -> None:
+        """Return once the job is gone, and its processes with it."""
+        self._try("DELETE", f"/jobs/{job_id}", None, tolerate=("JobNotFound", "JobBeingDeleted"))
+        wait_until(lambda: self.job(job_id) is None, _PATIENCE, f"Batch to delete the job {job_id}")
+
+    def set_metadata(self, job_id: str, metadata: dict[str, str]) -> None:
+        """Replace all of the job's metadata."""
+        self.update_job(job_id, {"metadata": [{"name": name, "value": v} for name, v in metadata.items()]})
+
+    def disable_job(self, job_id: str) -> None:
+        """Its running tasks go back to the queue."""
+        self._try("POST", f"/jobs/{job_id}/disable", {"disableTasks": "requeue"}, tolerate=_BUSY)
+
+    def enable_job(self, job_id: str) -> None:
+        self._try("POST", f"/jobs/{job_id}/enable", None, tolerate=_BUSY)
+
+    def check_access(self) -> None:
+        self.call("GET", "/jobs", query={"maxresults": "1", "$select": "id"})
+
+    def is_gone(self, error: AzureError) -> bool:
+        """Whether `error` came from a deleted account. Its name stops resolving, as in a network fault."""
+        if not isinstance(error, ServiceRequestError) or self._route.management_url is None:
+            return status_of(error) == 404
+        token = self._route.credential.get_token(f"{self._route.management_url}/.default").token
+        url = f"{self._route.management_url}{self._account_id}?api-version=2025-06-01"
+        with self._route.transport() as transport:
+            reply = transport.send(HttpRequest("GET", url, headers={"Authorization": f"Bearer {token}"}))
+        return reply.status_code == 404
+
+    def _add_group(self, job_id: str, waiting: dict[str, bytes]) -> None:
+        """Batch answers 200 even when it refuses tasks, and capitalises statuses that the SDK does not."""
+
+        def send() -> bool:
+            body = b'{"value":[' + b",".join(waiting.values()) + b"]}"
+            reply = self.call("POST", f"/jobs/{job_id}/addtaskcollection", body)
+            for result in reply.json()["value"]:
+                status, error = result["status"].lower(), result.get("error", {})
+                if status == "success" or error.get("code") == "TaskExists":
+                    waiting.pop(result["taskId"], None)
+                elif status == "clienterror":
+                    why = error.get("message", {}).get("value", "").partition("\n")[0]
+                    raise TaskRefused(
+                        f"Batch refused the task {result['taskId']}: {error.get('code')}: {why}"
+                    )
+            return not waiting
+
+        wait_until(send, _SERVER_ERROR_PATIENCE, f"Batch to accept the tasks of {job_id}")
+
+    def _get(self, path: str) -> Json | None:
+        try:
+            return self.call("GET", path).json()
+        except HttpResponseError as error:
+            if code_of(error) in ("JobNotFound", "PoolNotFound"):
+                return None
+            raise
+
+    def _list(self, path: str, query: dict[str, str]) -> Iterator[Json]:
+        try:
+            page = self.call("GET", path, query=query).json()
+            yield from page.get("value", [])
+            while link := page.get("odata.nextLink"):
+                page = self._client.send_request(HttpRequest("GET", link)).json()
+                yield from page.get("value", [])
+        except HttpResponseError as error:
+            if code_of(error) not in ("JobNotFound", "PoolNotFound"):
+                raise
+
+    def _try(self, method: str, path: str, body: Json | None, tolerate: tuple[str, ...]) -> bool:
+        try:
+            self.call(method, path, body)
+        except HttpResponseError as error:
+            if code_of(error) in tolerate:
+                return False
+            raise
+        return True
+
+    def call(
+        self, method: str, path: str, body: Json | bytes | None = None, query: dict[str, str] | None = None
+    ) -> HttpResponse:
+        request = HttpRequest(
+            method,
+            path,
+            params={"api-version": API_VERSION} | {key: quote(value) for key, value in (query or {}).items()},
+            headers={} if body is None else {"Content-Type": "application/json; odata=minimalmetadata"},
+            content=to_json(body) if isinstance(body, dict) else body,
+        )
+        return self._client.send_request(request)
+
+
+_OVER = ("JobNotFound", "JobCompleted", "JobBeingTerminated", "JobBeingDeleted")
+_BUSY = (*_OVER, "JobDisabled", "JobNotActive", "OperationInvalidForCurrentState")
+
+
+def _groups(tasks: Iterable[Json]) -> Iterator[dict[str, bytes]]:
+    """As many tasks as one request holds, as JSON text by id."""
+    group: dict[str, bytes] = {}
+    size = 0
+    for task in tasks:
+        text = to_json(task)
+        if group and (len(group) == _MAX_TASKS or size + len(text) > _MAX_BYTES):
+            yield group
+            group, size = {}, 0
+        group[task["id"]] = text
+        size += len(text)
+    if group:
+        yield group
