@@ -26,7 +26,7 @@ ROLES = {
     "key-vault-secrets-user": "4633458b-17de-408a-b874-0445c86b69e6",
     "acr-pull": "7f951dda-4ed3-4680-a7ca-43fe172d538d",
 }
-# From the least to the most.
+# The Batch role of each level of access, lowest first.
 _BATCH_ROLES = {
     "reader": "batch-account-reader",
     "submitter": "batch-job-submitter",
@@ -42,7 +42,10 @@ _PRINCIPAL_TYPES = {
 
 
 class Access(pulumi.ComponentResource):
-    """Every role is scoped to one resource. Nodes need none for the stack's own volumes: they have the key."""
+    """The nodes' managed identity, and the stack's role assignments, each scoped to one resource.
+
+    Nodes need no role on the stack's own volumes, which they mount with the account key.
+    """
 
     def __init__(
         self,
@@ -98,7 +101,7 @@ class Access(pulumi.ComponentResource):
     def grant(
         self, principal: Principal, role: str, scope: pulumi.Input[str], place: str | None = None
     ) -> None:
-        """`place` tells this scope from others on which the principal has the role."""
+        """Give the principal a role. If it has that role on several scopes, `place` makes each Pulumi name unique."""
         if (name := self._label(role, principal.id, place)) not in self._granted:
             self._granted.add(name)
             self.assignments.append(self._assign(name, principal.id, principal.type, role, scope))
@@ -109,7 +112,11 @@ class Access(pulumi.ComponentResource):
 
     @cached_property
     def _nodes(self) -> pulumi.Output[str]:
-        """Looked up: the identity's own output is unknown in the preview of a new tag, which would replace roles."""
+        """The principal id of the nodes' identity.
+
+        It is looked up, because the identity's own output is unknown while a change of tags is previewed, and
+        the preview would then show every role assignment as replaced.
+        """
         return managedidentity.get_user_assigned_identity_output(
             resource_group_name=self.identity.id.apply(lambda id_: ArmId(id_).group),
             resource_name=self.identity.name,
@@ -122,7 +129,8 @@ class Access(pulumi.ComponentResource):
     def _assign(
         self, name: str, principal: pulumi.Input[str], kind: str, role: str, scope: pulumi.Input[str]
     ) -> authorization.RoleAssignment:
-        # An existing resource may be in another subscription, whose definition Azure would answer with.
+        # Azure returns a role definition's id under the scope's subscription, which for an existing resource
+        # may not be the stack's. Use the same id here.
         subscription = ArmId(scope).subscription if isinstance(scope, str) else self._subscription
         definitions = f"/subscriptions/{subscription}/providers/Microsoft.Authorization/roleDefinitions"
         return authorization.RoleAssignment(

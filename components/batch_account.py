@@ -51,7 +51,10 @@ class BatchAccount(pulumi.ComponentResource):
         self.register_outputs({"account_name": self.account_name, "url": self.url})
 
     def check_quota(self, pools: Mapping[str, PoolSpec]) -> None:
-        """A warning, not a refusal: an account must exist before its quota can be raised."""
+        """Warn of pools that the quota cannot fill.
+
+        This is not an error, since an account must exist before its quota can be raised.
+        """
 
         def warn(found: batch.GetBatchAccountResult) -> None:
             families = found.dedicated_core_quota_per_vm_family or []
@@ -61,7 +64,7 @@ class BatchAccount(pulumi.ComponentResource):
             for shortfall in shortfalls(pools, quota, found.name):
                 pulumi.log.warn(shortfall)
 
-        # Asked afresh, since state has the quota as it was when the account was made.
+        # Ask Azure for the current quota. Pulumi's state has the one from when the account was made.
         batch.get_batch_account_output(
             account_name=self.account_id.apply(lambda id_: ArmId(id_).name),
             resource_group_name=self.resource_group,

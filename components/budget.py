@@ -21,7 +21,7 @@ class Budget(pulumi.ComponentResource):
         only_stack: str | None = None,
         opts: pulumi.ResourceOptions | None = None,
     ) -> None:
-        """`only_stack` counts what has that `stack` tag, for a group that holds other things too."""
+        """With `only_stack`, count only resources that have that `stack` tag. It is for a shared resource group."""
         super().__init__("batchyard:index:Budget", name, None, opts)
         alerts = {
             f"{kind}_{percent}": consumption.NotificationArgs(
@@ -48,7 +48,7 @@ class Budget(pulumi.ComponentResource):
             ),
             filter=consumption.BudgetFilterArgs(tags=tagged) if only_stack else None,
             notifications=alerts,
-            # Azure wants this month for a new budget, and refuses any change of it afterwards.
+            # A new budget must start in the current month, and Azure refuses to change the date afterwards.
             opts=pulumi.ResourceOptions(parent=self, ignore_changes=["timePeriod"]),
         )
         self.register_outputs({"budget_id": self.budget.id})

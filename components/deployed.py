@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from .dynamic import Props
 
 ENVIRONMENT = "batchyard:index:TrainingEnvironment"
-# Each resource's type, after the types of its parents within the environment, as a URN has it.
+# Resource types as they appear in a URN: each follows the types of its parents within the environment.
 _GUARD, _RUNS, _JOB, _STAMP = (
     f"pulumi-python:dynamic/batchyard:{kind}" for kind in ("Guard", "Runs", "Job", "Stamp")
 )
@@ -53,7 +53,8 @@ def environments_in(resources: Mapping[str, Props]) -> dict[str, Deployed]:
         if inside:
             family = families.setdefault(f"{stack}::{project}::{parents}{ENVIRONMENT}", {})
             family.setdefault(kind, {})[name] = outputs
-    # A URN names no parent, only its type. So the environments of one family are told apart by name.
+    # A URN has its parents' types but not their names. So environments whose parents have the same types are
+    # told apart by their resources' names.
     return {
         f"{start}::{name}": _environment(name, family)
         for start, family in families.items()

@@ -74,7 +74,8 @@ class TrainingEnvironment(pulumi.ComponentResource):
             if reasons := run_refusals(deployed, spec, jobs, hashes, self._batch.foreign_id):
                 raise InputError(*reasons)
 
-        # A new environment may be a deployed one under another name, so it waits until all are accounted for.
+        # What looks like a new environment may be a deployed one that was renamed. Its resources therefore wait
+        # until every environment in the state has been matched with one in the program.
         wait = pulumi.ResourceOptions(parent=self, depends_on=None if deployed.name else state.all_claimed())
         self._guard = Guard(name, facts, spec.discard, wait)
         self._tags = spec.tags | {"team": spec.team, "tier": spec.tier, "stack": pulumi.get_stack()}
@@ -148,7 +149,7 @@ class TrainingEnvironment(pulumi.ComponentResource):
         if spec.network:
             from .network import Network
 
-            self.network = Network(name, spec=spec.network, prefix=account_name, **self._placed())
+            self.network = Network(name, spec=spec.network, prefix=account_name, **self._in_group())
         self.storage = Storage(
             name,
             account_name=account_name,
@@ -158,14 +159,14 @@ class TrainingEnvironment(pulumi.ComponentResource):
             protect=spec.protect,
             unprotected=spec.discard,
             soft_delete_days=spec.soft_delete_days,
-            **self._placed(),
+            **self._in_group(),
         )
         self.account = BatchAccount(
             name + self._batch.suffix,
             account_name=account_name,
             existing=self._batch.id_to_read(self) if self._batch.existing else None,
             protect=spec.protect,
-            **self._placed(),
+            **self._in_group(),
         )
         self.account.check_quota(spec.pools)
         if self.network and not self.network.spec.public_ips:
@@ -183,7 +184,7 @@ class TrainingEnvironment(pulumi.ComponentResource):
             members=spec.members.values(),
             shared_account=self._batch.foreign_id,
             grant_on_existing=spec.existing.grant_roles,
-            **self._placed(),
+            **self._in_group(),
         )
         self.secrets = Secrets(
             self._name,
@@ -192,13 +193,14 @@ class TrainingEnvironment(pulumi.ComponentResource):
             access=self.access,
             secrets=spec.secrets,
             values=secrets,
-            **self._placed(),
+            **self._in_group(),
         )
         self.registry: pulumi.Output[str] | None = None
         if registry_id := spec.existing.registry:
             from pulumi_azure_native import containerregistry
 
-            # A login server cannot be told from the name: some have a random ending.
+            # Read the registry for its login server, which can have a random suffix that its name does not
+            # show.
             found = containerregistry.Registry.get(
                 f"{self._name}-registry", registry_id, self._child(self._guard)
             )
@@ -268,9 +270,11 @@ class TrainingEnvironment(pulumi.ComponentResource):
         ]
 
     def _add_lock(self, *last: pulumi.Resource) -> None:
-        """`destroy --skip-preview` deletes until it meets a protected resource. This one it meets first.
+        """Add a marker resource that is protected when `protect` is on, and that `destroy` reaches first.
 
-        It stays when `protect` is off, since a protected resource cannot be removed in the same step.
+        `destroy --skip-preview` deletes until it meets a protected resource, so this one stops it before
+        anything is deleted. It stays when `protect` is off, since Pulumi cannot unprotect and remove a resource
+        in one update.
         """
         parts = [*self._parts, self.storage, self.account, self.access, self.secrets, self.runs, *last]
         parts += filter(None, [self.network])
@@ -284,12 +288,12 @@ class TrainingEnvironment(pulumi.ComponentResource):
         return stamp.at.apply(lambda at: after_stamp(at, expires))
 
     def _current_principal(self) -> Principal:
-        """People sign in through the Azure CLI's application; anything else signs in as itself."""
+        """Whoever runs Pulumi: a user if signed in through the Azure CLI's application, or else a service principal."""
         is_person = self._caller.client_id.lower() == _AZURE_CLI_APPLICATION
         return Principal(id=self._caller.object_id, type="user" if is_person else "service_principal")
 
-    def _placed(self) -> dict[str, Any]:
-        """The arguments that put a component in the stack's group, once the guard has agreed."""
+    def _in_group(self) -> dict[str, Any]:
+        """The arguments that put a component in the stack's resource group, and make it depend on the guard."""
         where = {"resource_group": self.resource_group.name, "location": self._spec.region}
         return where | {"tags": self._tags, "opts": self._child(self._guard)}
 
@@ -300,14 +304,14 @@ class TrainingEnvironment(pulumi.ComponentResource):
 def _check_input(
     project: Project, spec: StackSpec, jobs: Sequence[JobFile], secrets: Mapping[str, pulumi.Input[str]]
 ) -> list[JobFile]:
-    """The jobs, each placed in its pool."""
-    if fault := wrong_backend(project, spec.target):
-        raise InputError(Problem(fault, key="batchyard:target"))
+    """Check the settings and jobs as `validate` does. Returns the jobs with their pools filled in."""
+    if refusal := wrong_backend(project, spec.target):
+        raise InputError(Problem(refusal, key="batchyard:target"))
     if missing := [
         key for key, secret in spec.secrets.items() if not secret.key_vault and key not in secrets
     ]:
         remedy = "has no value. Set it with `pulumi config set --secret --path batchyard:secrets.{}`."
         raise InputError(*(Problem(remedy.format(key), key=f"batchyard:secrets.{key}") for key in missing))
-    # The settings come from the program, so a fault has no line in a file.
+    # The settings come from a program, so errors have no file or line.
     file = StackFile(pulumi.get_stack(), Document(""), get_config_env() | CONFIG.get())
     return check_environment(project, file, spec, jobs)

@@ -11,7 +11,7 @@ from .dynamic import Props, Provider
 
 
 class Guard(Resource, module="batchyard", name="Guard"):
-    """It refuses nothing itself, since `--target` would skip it. The program does, with `losses.refusals`."""
+    """Stores settings in Pulumi's state. The checks are in `losses.refusals`, as `--target` can skip a resource."""
 
     def __init__(
         self, name: str, facts: Props, discard: Sequence[str], opts: pulumi.ResourceOptions | None = None

@@ -22,7 +22,7 @@ _EVERYTHING = "would delete the storage account, with every volume and run."
 
 
 def facts_of(stack: StackSpec, group: "Holding", account: "Holding") -> Props:
-    """What the guard records. It is a stored format, and a new key shows as a change in every stack."""
+    """The settings that the guard stores in Pulumi's state. Adding a key shows as a change in every deployed stack."""
     volumes = {key: volume.type for key, volume in stack.volumes.items() if volume.is_own}
     protected = [*volumes, "location", "team", "resource_group", "batch_account"] if stack.protect else []
     holdings = {"resource_group": group, "batch_account": account}
@@ -37,12 +37,14 @@ def facts_of(stack: StackSpec, group: "Holding", account: "Holding") -> Props:
         "released": {key: held.id for key, held in holdings.items() if held.existing},
         "made": {key: held.id for key, held in holdings.items() if not held.existing},
         "protected": [key for key in protected if key not in volumes or key not in stack.discard],
-        "endpoints_in": stack.network.place if stack.network and stack.network.has_endpoints else None,
+        "endpoints_in": stack.network.subnet_or_range
+        if stack.network and stack.network.has_endpoints
+        else None,
     }
 
 
 def names_to_keep(old: Deployed, fresh: StackNames) -> StackNames:
-    """An environment keeps the names that it has in Azure, unless it moves to another team or place."""
+    """The Azure names to use. A deployed environment keeps its own, unless its team or location changes."""
     if _moves(old, fresh) or _subscription(old) not in (None, fresh.subscription.lower()):
         return fresh
     account = old.storage or old.batch_account
@@ -54,7 +56,7 @@ def names_to_keep(old: Deployed, fresh: StackNames) -> StackNames:
 
 
 def refusals(old: Deployed, new: Props, names: StackNames, discard: Collection[str]) -> list[str]:
-    """Why the environment must not take the facts `new` and these names."""
+    """The reasons to refuse an update to the settings `new` and these names."""
     if not old.facts:
         return []
     if (target := old.facts["target"]) != new["target"]:
@@ -76,7 +78,7 @@ def refusals(old: Deployed, new: Props, names: StackNames, discard: Collection[s
 
 
 def _losses(old: Deployed, new: Props, names: StackNames) -> Iterator[tuple[str, str]]:
-    """What the edit would delete, each under its name in `discard`."""
+    """The data that the update would delete, each under the name that allows it in `discard`."""
     moves = _moves(old, names)
     for key, before in moves.items():
         yield key, f"changing batchyard:{key} from '{before}' to '{new[key]}' {_EVERYTHING}"
@@ -89,7 +91,8 @@ def _losses(old: Deployed, new: Props, names: StackNames) -> Iterator[tuple[str,
                 "using another Batch account would delete the stack's own, and its quota with it.",
             )
         elif account["name"] != names.account and not moves:
-            # A move that stopped halfway has left the account behind the storage.
+            # If an earlier update stopped halfway, storage has its new name while the Batch account still has
+            # the old.
             key = "team" if old.facts["team"] != names.team else "batch_account"
             yield key, f"this would replace the Batch account {account['name']}, and lose its quota."
     for name, kind in old.volumes.items():
@@ -105,9 +108,10 @@ def _moves(old: Deployed, names: StackNames) -> dict[str, str]:
     if not (owned := _owned(old)):
         return {}
     moves = {}
-    if places := {resource["location"].replace(" ", "").lower() for resource in owned} - {names.location}:
-        moves["location"] = min(places)
-    # The guard may be ahead of the resources, and anyone can edit a tag. If either agrees, the names stay.
+    if regions := {resource["location"].replace(" ", "").lower() for resource in owned} - {names.location}:
+        moves["location"] = min(regions)
+    # The team has changed only if both the guard's record and the resources' tag say so. Neither is reliable
+    # alone: the guard is updated before the resources, and anyone can edit a tag.
     if names.team not in (old.facts["team"], (owned[0].get("tags") or {}).get("team")):
         moves["team"] = old.facts["team"]
     return moves
@@ -150,7 +154,10 @@ def _retaking_refusals(old: Props, new: Props) -> Iterator[str]:
 
 
 def _endpoint_refusals(old: Props, new: Props) -> Iterator[str]:
-    """A private endpoint cannot move, and a second one would fight the first over its DNS record."""
+    """Refuse to move a network that has private endpoints.
+
+    An endpoint cannot change subnet, and an old and a new one would both claim the same DNS record.
+    """
     if old.get("endpoints_in") and new["endpoints_in"] not in (None, old["endpoints_in"]):
         yield (
             f"batchyard:network cannot move from {old['endpoints_in']} while it has private endpoints. "

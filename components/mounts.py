@@ -27,7 +27,7 @@ def mounts_of(
 def _blob(
     name: str, volume: VolumeSpec, storage: Storage, options: str, identity_id: pulumi.Input[str] | None
 ) -> batch.MountConfigurationArgs:
-    """Somebody else's container is mounted by identity, so that their account's key stays theirs."""
+    """Mount a blob container. An existing one is mounted as the nodes' identity, so its account's key is not needed."""
     other = volume.existing
     return batch.MountConfigurationArgs(
         azure_blob_file_system_configuration=batch.AzureBlobFileSystemConfigurationArgs(

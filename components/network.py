@@ -1,4 +1,4 @@
-"""The nodes' subnet, their way out, and private endpoints. Slow to import, so only stacks with a network do."""
+"""The nodes' subnet, NAT gateway and private endpoints. It is slow to import, so is loaded only when needed."""
 
 from collections.abc import Mapping
 from ipaddress import IPv4Network
@@ -44,7 +44,7 @@ class Network(pulumi.ComponentResource):
         if spec.subnet:
             self.subnet_id, self._network_id = spec.subnet, spec.subnet.rpartition("/subnets/")[0]
         else:
-            self._add_network(IPv4Network(spec.place))
+            self._add_network(IPv4Network(spec.subnet_or_range))
         self.register_outputs({"subnet_id": self.subnet_id})
 
     def connect(self, service: str, resource_id: pulumi.Input[str], suffix: str = "") -> None:
@@ -77,7 +77,8 @@ class Network(pulumi.ComponentResource):
         self.ready.append(records)
 
     def _add_network(self, space: IPv4Network) -> None:
-        # A subnet cannot change under its nodes. With other names, the new one is made before the old one goes.
+        # Azure cannot change a subnet that has nodes. A hash of the address range in the names lets Pulumi
+        # create the new network before it deletes the old.
         version = digest(str(space), 6)
         name, azure_name = f"{self._name}-{version}", f"{self._prefix}-{version}"
         own = network.VirtualNetwork(
@@ -97,14 +98,15 @@ class Network(pulumi.ComponentResource):
             resource_group_name=self._group,
             address_prefix=str(list(space.subnets())[1]),
             nat_gateway=network.SubResourceArgs(id=gateway.id) if gateway else None,
-            # Lets storage's firewall know the subnet, and keeps data off the gateway, which bills by the byte.
+            # The service endpoint lets storage's firewall recognise the subnet. It also keeps data off the NAT
+            # gateway, which bills by the byte.
             service_endpoints=[network.ServiceEndpointPropertiesFormatArgs(service="Microsoft.Storage")],
             opts=self._child(),
         )
         self.subnet_id, self._network_id = subnet.id, own.id
 
     def _add_gateway(self, name: str, azure_name: str) -> network.NatGateway:
-        """Nodes install their mount clients and pull images from the internet."""
+        """Add a NAT gateway. Nodes without a public address need it to install mount clients and pull images."""
         address = network.PublicIPAddress(
             name,
             public_ip_address_name=azure_name,
@@ -145,7 +147,8 @@ class Network(pulumi.ComponentResource):
             location="global",
             virtual_network=privatedns.SubResourceArgs(id=self._network_id),
             registration_enabled=False,
-            # Otherwise the zone would hide any other account that has a private endpoint somewhere else.
+            # Fall back to public DNS. Otherwise nodes could not resolve accounts whose private endpoints are in
+            # another network.
             resolution_policy=privatedns.ResolutionPolicy.NX_DOMAIN_REDIRECT,
             tags=self._tags,
             opts=self._child(),

@@ -14,7 +14,11 @@ from batchyard.spec.stack_ids import ArmId
 
 @dataclass(frozen=True)
 class Holding:
-    """Pulumi lets go of a resource, and does not delete it, when it is read under the same name and id."""
+    """A resource group or Batch account, and whether the stack owns it or only uses it.
+
+    When a program reads a resource under the Pulumi name and id that it was created with, Pulumi stops managing
+    it and does not delete it. That is how a stack hands its own account over to `existing`.
+    """
 
     id: str
     made_here: bool
@@ -28,11 +32,15 @@ class Holding:
 
     @property
     def suffix(self) -> str:
-        """For Pulumi names, so that moving to another resource creates before it deletes."""
+        """The end of the Pulumi name. It differs for each resource, so a move creates before it deletes."""
         return "" if self.made_here else f"-{digest(self.foreign_id, 6)}"
 
     def id_to_read(self, parent: pulumi.Resource) -> str:
-        """State has the id in Azure's letter case. Read under any other, the stack's own would be deleted."""
+        """The id to read the resource by. For one that the stack made, it is in Azure's letter case.
+
+        Pulumi's state has that spelling. Given another, Pulumi would see two resources and delete the stack's
+        own.
+        """
         if not self.made_here:
             return self.id
         own, opts = ArmId(self.id), pulumi.InvokeOptions(parent=parent)
@@ -50,7 +58,11 @@ def _holding(own_id: str, given: str | None) -> Holding:
 
 
 def group_holding(spec: StackSpec, names: StackNames) -> Holding:
-    """Deleting a group deletes all that it holds, so one that holds an existing resource is existing too."""
+    """Who owns the resource group.
+
+    A group that holds a resource named in `existing` counts as existing too, since deleting it would delete
+    both.
+    """
     shelters = any(ArmId(id_).is_within(names.group_id) for _, id_ in _existing_ids(spec))
     return _holding(names.group_id, spec.existing.resource_group or (names.group_id if shelters else None))
 
@@ -65,16 +77,16 @@ def ownership_problems(spec: StackSpec, names: StackNames, group: Holding) -> It
     shares = {f"volumes.{name}.existing.account" for name, v in spec.volumes.items() if v.type == "share"}
     here = {"existing.batch_account", "existing.resource_group", "network.subnet", *shares}
     for key, id_ in _existing_ids(spec):
-        resource, fault = ArmId(id_), None
+        resource, refusal = ArmId(id_), None
         if key in here and resource.subscription != names.subscription.lower():
             remedy = "`batchyard local provide` makes one." if spec.target == "local" else "Use one that is."
-            fault = f"{id_} is not in the stack's subscription, {names.subscription}. {remedy}"
+            refusal = f"{id_} is not in the stack's subscription, {names.subscription}. {remedy}"
         elif key.startswith("volumes.") and resource.name.lower() == names.account:
-            fault = "is the stack's own storage account, which `destroy` deletes. Remove `existing`."
+            refusal = "is the stack's own storage account, which `destroy` deletes. Remove `existing`."
         elif not group.made_here and resource.is_within(names.group_id):
-            fault = f"{id_} lies in the group that this stack would delete. Remove existing.resource_group."
-        if fault:
-            yield Problem(fault, key=f"batchyard:{key}")
+            refusal = f"{id_} lies in the group that this stack would delete. Remove existing.resource_group."
+        if refusal:
+            yield Problem(refusal, key=f"batchyard:{key}")
 
 
 def _existing_ids(spec: StackSpec) -> list[tuple[str, str]]:

@@ -51,7 +51,7 @@ class Pool(pulumi.ComponentResource):
         version = pool_version(
             spec,
             {volume: mount_version(storage.volumes[volume]) for volume in spec.mounts},
-            network=network and [network.spec.place, network.spec.public_ips],
+            network=network and [network.spec.subnet_or_range, network.spec.public_ips],
             account=shared_account,
         )
         self.spec = spec
@@ -62,7 +62,8 @@ class Pool(pulumi.ComponentResource):
             command = pulumi.Output.all(registry, client_id).apply(
                 lambda ids: start_command(spec, Registry(*ids))
             )
-        # The version is in the Pulumi name too. Under a fixed one, azure-native would delete the old pool first.
+        # The Pulumi name includes the version, so the new pool is created before the old is deleted. Under a
+        # fixed name, azure-native would delete the old one first.
         self.pool = batch.Pool(
             f"{name}-{version}",
             pool_name=self.pool_id,
@@ -77,7 +78,7 @@ class Pool(pulumi.ComponentResource):
             identity=_identity(identity_id),
             task_slots_per_node=spec.slots,
             inter_node_communication=_LINKED if spec.multi_node else _UNLINKED,
-            # Filling one node before the next leaves whole nodes idle, which can then go.
+            # Fill one node before the next. That leaves whole nodes idle, and autoscale can remove them.
             task_scheduling_policy=batch.TaskSchedulingPolicyArgs(
                 node_fill_type=batch.ComputeNodeFillType.PACK
             ),
@@ -107,7 +108,7 @@ def _machines(spec: PoolSpec) -> batch.DeploymentConfigurationArgs:
 
 
 def _scale(spec: PoolSpec, expires: pulumi.Input[datetime] | None) -> batch.ScaleSettingsArgs:
-    """Only a formula can read the clock, so an expiring pool has one even at a fixed size."""
+    """The pool's scale settings. An expiring pool has a formula even at a fixed size, since that can read the clock."""
     if expires is not None or not autoscale.is_fixed(spec):
         formula = pulumi.Output.all(expires).apply(lambda values: autoscale.formula(spec, values[0]))
         return batch.ScaleSettingsArgs(
@@ -139,7 +140,7 @@ def _network(spec: PoolSpec, network: "Network | None") -> batch.NetworkConfigur
 
 
 def _ssh_ports(allow: list[str]) -> batch.PoolEndpointConfigurationArgs:
-    """A port of the pool's public address for each node. Without the last rule, every source would get in."""
+    """Map a port of the pool's public address to each node's SSH. The last rule denies all sources not listed."""
     access = batch.NetworkSecurityGroupRuleAccess
     rules = [*((access.ALLOW, source) for source in allow), (access.DENY, "*")]
     ports = batch.InboundNatPoolArgs(

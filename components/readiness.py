@@ -1,4 +1,4 @@
-"""Wait until whoever deploys can use the stack, and say at once when waiting would not help."""
+"""Wait for the deployer's new roles to take effect, and fail at once on errors that waiting cannot fix."""
 
 from azure.core.exceptions import AzureError
 
@@ -14,7 +14,7 @@ def wait_for_access(clients: Clients, *, grants_batch_role: bool) -> None:
     connection = clients.connection
     if not grants_batch_role:
         _require_batch_role(clients)
-    # Roles on other people's storage may never come, and only jobs that use it need them.
+    # Wait only for the stack's own volumes. The deployer may never get a role on an existing one.
     own = {name: volume for name, volume in connection.volumes.items() if volume.account is None}
     try:
         wait_for_roles(Clients(connection.model_copy(update={"volumes": own}), route=clients.route), tell)

@@ -25,7 +25,7 @@ def run_refusals(
     code_hashes: Mapping[str, str | None],
     shared_account: str | None,
 ) -> list[str]:
-    """Batch is asked only when a pool, a job or the expiry has changed."""
+    """The reasons to refuse an update. Batch is asked only when a pool, a job or the expiry has changed."""
     reasons, starting = [], {}
     for job in jobs:
         definition, before = definition_of(job.spec, code_hashes[job.name]), old.jobs.get(job.name)
@@ -35,7 +35,7 @@ def run_refusals(
             after = before | {"definition": definition, "labels": labels_of(job.spec)}
             reasons += JobProvider().refusals(before, after)
     if old.runs:
-        # `--target` can start a job without telling `Runs` of it.
+        # Read each job's own resource, since `--target` can start a job without updating `Runs`.
         declared = {name: json.loads(job["labels"])["on_change"] for name, job in old.jobs.items()}
         before = old.runs | {"declared": canonical_json(declared | json.loads(old.runs["declared"]))}
         reasons += RunsProvider().refusals(before, _runs_after(before, spec, jobs, shared_account))
@@ -51,7 +51,7 @@ def _expiry(spec: StackSpec, stamped_at: str | None) -> datetime | None:
 
 
 def _runs_after(before: Props, spec: StackSpec, jobs: Sequence[JobFile], shared_account: str | None) -> Props:
-    """The inputs of `Runs` that its refusals read. A pool's id plays no part, so the old one stands in."""
+    """The inputs that `Runs` will have, as far as its checks read them. Those ignore pool ids, so the old stay."""
     ids = {key: link["id"] for key, link in json.loads(before["pools"]).items()}
     pools = {key: PoolLink.of(ids.get(key, ""), pool).model_dump() for key, pool in spec.pools.items()}
     return before | {

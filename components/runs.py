@@ -56,10 +56,10 @@ class Runs(Resource, module="batchyard", name="Runs"):
         links = {key: PoolLink.of(pool.pool_id, pool.spec) for key, pool in pools.items()}
 
         def connect(known: dict[str, Any]) -> str:
-            places = known.pop("places")
+            addresses = known.pop("addresses")
             return Connection(
                 stack=pulumi.get_stack(),
-                endpoints=Endpoints(target=target, tenant=tenant, prefix=prefix, **places),
+                endpoints=Endpoints(target=target, tenant=tenant, prefix=prefix, **addresses),
                 pools=links,
                 volumes={key: VolumeLink.of(volume) for key, volume in storage.volumes.items()},
                 overrides=dict(overrides or {}),
@@ -67,7 +67,7 @@ class Runs(Resource, module="batchyard", name="Runs"):
                 **known,
             ).to_json()
 
-        places = {
+        addresses = {
             "batch_account_id": account.account_id,
             "batch_url": account.url,
             "storage_account": storage.account_name,
@@ -75,7 +75,7 @@ class Runs(Resource, module="batchyard", name="Runs"):
             "file_url": storage.file_url,
         }
         parts = pulumi.Output.all(
-            places=places,
+            addresses=addresses,
             identity=client_id,
             secrets=dict(secrets or {}),
             registries=list(registries),
@@ -83,13 +83,14 @@ class Runs(Resource, module="batchyard", name="Runs"):
         )
         props = {
             "connection": parts.apply(connect),
-            # Apart from the connection, which a preview may not know yet.
+            # The pools are also passed outside the connection, whose value may be unknown in a preview.
             "pools": canonical_json({key: link.model_dump() for key, link in links.items()}),
             "declared": canonical_json(declared or {}),
             "roles": list(roles),
             "grants_batch_role": grants_batch_role,
             "shared_account": shared_account,
-            # So that whoever closes storage learns at once whether they have locked themselves out.
+            # A firewall change updates this resource, which tests at once whether the deployer can still reach
+            # storage.
             "firewall": storage.firewall,
         }
         order = pulumi.ResourceOptions(depends_on=[storage, *pools.values()])

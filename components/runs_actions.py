@@ -45,7 +45,7 @@ def announce_restarts(connection: str, pools: set[str]) -> None:
 
 
 def has_leftovers(connection: str) -> bool:
-    """Whether an interrupted command has left something for this `up` to put right, though nothing was edited."""
+    """Whether an interrupted command left work to finish, so that `up` must run although nothing was edited."""
     clients = clients_for(connection)
     try:
         jobs = stack_jobs(clients, unfinished=True)
@@ -65,11 +65,12 @@ def has_leftovers(connection: str) -> bool:
 
 
 def settle(props: Props, had_expiry: bool = False) -> None:
-    """Publish the connection, and bring the unfinished jobs into line with it."""
+    """Publish the connection, and update the unfinished Batch jobs to match its pools and expiry."""
     clients = clients_for(props["connection"])
     wait_for_access(clients, grants_batch_role=props.get("grants_batch_role", True))
     published = clients.records.connection()
-    # A submission reads this file after it has made its job. So either it sees the new pools, or we see its job.
+    # Publish before listing jobs. A submission makes its job and then reads this file, so if the two overlap,
+    # either it sees the new pools or we see its job.
     clients.records.save_connection(clients.connection)
     record_pools(clients)
     repair_jobs(clients)
@@ -79,7 +80,8 @@ def settle(props: Props, had_expiry: bool = False) -> None:
 
 def follow_edit(olds: Props, news: Props) -> None:
     settle(news, had_expiry=Connection.parse(olds["connection"]).expires is not None)
-    if _moves_account(olds, news):  # the one that the stack leaves may live on
+    # The old Batch account may outlive the move, so the stack's jobs there must be cleaned up.
+    if _moves_account(olds, news):
         retire_all(olds, "stopped by Pulumi: the stack moved to another Batch account")
 
 

@@ -28,7 +28,7 @@ class Secrets(pulumi.ComponentResource):
         """`values` has each secret that is not in a vault already. `vault_prefix` has up to 16 characters."""
         super().__init__("batchyard:index:Secrets", name, None, opts)
         self._name, self._resource_group, self._tags = name, resource_group, tags
-        # The URLs of our own name no version, so a new value reaches the next task.
+        # The URLs of the stack's own secrets name no version, so the next task gets a new value.
         self.urls: dict[str, pulumi.Input[str]] = {
             key: secret.key_vault for key, secret in secrets.items() if secret.key_vault
         }
@@ -59,14 +59,15 @@ class Secrets(pulumi.ComponentResource):
             opts=pulumi.ResourceOptions(parent=self),
         )
         access.grant_nodes("key-vault-secrets-user", self.vault.id)
-        # A single secret can be deleted only through the data plane.
+        # Deployers need a data role on the vault, because only its data plane can delete a single secret.
         for deployer in access.deployers:
             access.grant(deployer, "key-vault-secrets-officer", self.vault.id)
 
     def _add_secret(self, key: str, value: pulumi.Input[str]) -> pulumi.Output[str]:
         from pulumi_azure_native import keyvault
 
-        # A deleted secret's name stays reserved too, so one that is added again needs another.
+        # A deleted secret's name stays reserved too. The name includes the time when the secret was added, so
+        # that it can be removed and added again.
         added = Stamp(f"{self._name}-{key}", pulumi.ResourceOptions(parent=self)).at
         secret_name = added.apply(
             lambda at: f"{key.replace('_', '-')}-{''.join(filter(str.isdigit, at))[:14]}"

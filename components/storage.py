@@ -53,7 +53,7 @@ class Storage(pulumi.ComponentResource):
             enable_https_traffic_only=True,
             minimum_tls_version=storage.MinimumTlsVersion.TLS1_2,
             large_file_shares_state=storage.LargeFileSharesState.ENABLED,
-            # Always stated: Azure keeps a setting that an update leaves out.
+            # Set this in both cases: Azure keeps the old value of a setting that an update leaves out.
             public_network_access="Disabled" if private_only else "Enabled",
             network_rule_set=_firewall(network),
             tags=tags,
@@ -62,7 +62,8 @@ class Storage(pulumi.ComponentResource):
         self.account_name = self.account.name
         self.blob_url = self.account.primary_endpoints.apply(lambda urls: urls.blob.rstrip("/"))
         self.file_url = self.account.primary_endpoints.apply(lambda urls: urls.file.rstrip("/"))
-        # A preview can know a new account's name, but not its id; asking for its keys then would fail.
+        # Look up the key only once the account's id is known. A preview knows a new account's name before it
+        # exists, and the lookup would fail.
         self.key = self._first_key(self.account.id.apply(lambda _: account_name), resource_group)
         runs_volume = VolumeSpec(type="share", size_gb=(runs or RunsSpec()).size_gb)
         self.resources = {
@@ -141,7 +142,7 @@ def _firewall(network: "Network | None") -> storage.NetworkRuleSetArgs:
         )
     subnet = storage.VirtualNetworkRuleArgs(virtual_network_resource_id=network.subnet_id)
     ranges = map(IPv4Network, network.spec.allow or [])
-    # Storage takes no /31 or /32, only their addresses one by one.
+    # Storage's firewall refuses /31 and /32 ranges, so their addresses are listed one by one.
     sources = dict.fromkeys(
         str(item) for each in ranges for item in (each if each.prefixlen > 30 else [each])
     )

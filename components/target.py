@@ -11,7 +11,10 @@ from batchyard.spec.project import Project
 
 
 def wrong_backend(project: Project, target: str) -> str | None:
-    """Under another provider, a deployed stack's real resources would be deleted or forgotten."""
+    """An error message if the Pulumi backend does not suit `target`.
+
+    Under the wrong provider, a deployed stack's real resources would be deleted or forgotten.
+    """
     if (target == "local") == LocalBackend(project).is_active():
         return None
     fixed = "A stack's target never changes: to switch, copy the file to a new stack."
@@ -24,7 +27,7 @@ def providers_for(name: str, target: str, old_names: Iterable[str] = ()) -> list
     """None for Azure, so that the default provider and its `azure-native:` settings apply."""
     if target == "azure":
         return []
-    # Under a provider that Pulumi takes for a new one, every resource would be replaced.
+    # Keep the provider's identity when the environment is renamed. A new provider would replace every resource.
     aliases = [pulumi.Alias(name=f"{old}-local") for old in old_names if old != name]
     opts = pulumi.ResourceOptions(version=PROVIDER_VERSION, aliases=aliases)
     return [pulumi_azure_native.Provider(f"{name}-local", opts=opts)]

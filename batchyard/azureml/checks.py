@@ -7,14 +7,14 @@ from batchyard.errors import InputError, Problem
 from batchyard.spec.document import KeyPath
 from batchyard.spec.job_file import load_job
 from batchyard.spec.offer import Offer
-from batchyard.spec.placement import placement_faults
+from batchyard.spec.placement import placement_errors
 from batchyard.spec.stack import StackSpec
-from batchyard.spec.stack_checks import stack_faults
+from batchyard.spec.stack_checks import stack_errors
 from batchyard.spec.wording import parse
 
 
 def check_result(result: Conversion) -> None:
-    """Each fault becomes an edit, and each of the job's warnings a note."""
+    """Validate the result. Each error becomes an `edit:` line, and each of the job's warnings a `note:`."""
     edits = result.findings.edits
     stack = _checked_stack(result)
     if not result.folder:
@@ -25,9 +25,11 @@ def check_result(result: Conversion) -> None:
         edits += error.problems
         return
     result.findings.notes += job.warnings
-    # An edit that is already listed often causes a fault here, which would only repeat it.
+    # Skip this when edits are already listed: they often cause errors here, which would only repeat them.
     if stack and not edits:
-        edits += dict.fromkeys(job.problem(*fault) for fault in placement_faults(job.spec, Offer.of(stack)))
+        edits += dict.fromkeys(
+            job.problem(*finding) for finding in placement_errors(job.spec, Offer.of(stack))
+        )
 
 
 def _checked_stack(result: Conversion) -> StackSpec | None:
@@ -41,7 +43,9 @@ def _checked_stack(result: Conversion) -> StackSpec | None:
         if not edits:
             edits += error.problems
         return None
-    edits += [_in_stack(*fault) for fault in stack_faults(stack, "imported", result.project or Path.cwd())]
+    edits += [
+        _in_stack(*finding) for finding in stack_errors(stack, "imported", result.project or Path.cwd())
+    ]
     return stack
 
 

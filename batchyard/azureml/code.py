@@ -1,4 +1,4 @@
-"""`code`: a folder, a repository or an asset; and what in it leans on Azure ML."""
+"""Convert `code`, which is a folder, a repository or an asset, and find where it uses Azure ML."""
 
 import re
 from pathlib import Path

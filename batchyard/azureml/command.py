@@ -1,4 +1,4 @@
-"""Rewrite a command. Azure ML pastes values into the script; ours reach it as variables."""
+"""Convert a command. Azure ML pastes values into the script, while Batchyard passes environment variables."""
 
 import re
 import shlex
@@ -12,7 +12,7 @@ from batchyard.spec.expressions import Expression
 _EXPRESSION = re.compile(r"\$\{\{([^{}]*)\}\}")
 _OPTIONAL = re.compile(r"\$\[\[(.*?)\]\]", re.S)
 _QUOTED = re.compile(r"""\\.|'[^']*'|"(?:\\.|[^"\\])*\"""", re.S)
-# What the shell reads as syntax in a pasted value, by the quote that is open.
+# The characters of a pasted value that the shell would read as syntax, for each kind of open quote.
 _SYNTAX = {"'": r"'", '"': r'["$`\\]', "": r"""['"$`\\;&|<>(){}\n]|(^|\s)[#~]"""}
 _SPLITS = r"^$|[\s*?\[]"
 

@@ -1,4 +1,4 @@
-"""What an import makes, and what it has to say."""
+"""The result of an import: the job, its pool and volumes, and the messages for the user."""
 
 import re
 from dataclasses import dataclass, field

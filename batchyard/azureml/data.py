@@ -1,4 +1,4 @@
-"""`inputs` and `outputs`. Literal inputs become params; data gets a place in a volume."""
+"""Convert `inputs` and `outputs`. Literal inputs become params, and data gets a path in a volume."""
 
 from pathlib import Path
 from typing import Any
@@ -30,7 +30,7 @@ def convert_outputs(outputs: Section, result: Conversion, meanings: Meanings) ->
         output = outputs.section(name)
         _check_output(output)
         is_file = output.word("type") == "uri_file"
-        spec, file = _output_place(output, name, is_file, result) if output.text("path") else (None, name)
+        spec, file = _output_keys(output, name, is_file, result) if output.text("path") else (None, name)
         result.job.setdefault("outputs", {})[name] = spec
         # Our outputs are folders, so a file is one inside.
         meanings[f"outputs.{name}"] = Meaning(f"outputs.{name}", file=file if is_file else "")
@@ -132,7 +132,7 @@ def _check_output(output: Section) -> None:
     output.left_out({"name": "Nothing is registered. Later jobs read it as {run: <job>, output: <name>}."})
 
 
-def _output_place(output: Section, name: str, is_file: bool, result: Conversion) -> tuple[Any, str]:
+def _output_keys(output: Section, name: str, is_file: bool, result: Conversion) -> tuple[Any, str]:
     """The output's keys, and the name of its file if it is one."""
     if not is_remote(output.text("path")):
         output.edit(

@@ -55,7 +55,7 @@ def _convert(environment: Section, result: Conversion) -> None:
 
 
 def _conda(environment: Section) -> dict[str, Any] | None:
-    """The content, which goes into the job: a copied file could be mistaken for its namesake in the code."""
+    """The conda file's content, for job.yaml. A copied file could be confused with one of that name in the code."""
     if (value := environment.get("conda_file")) is None:
         return None
     if not isinstance(value, str):

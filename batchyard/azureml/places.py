@@ -1,4 +1,4 @@
-"""Give data that lies in Azure a place in a volume."""
+"""Choose a volume and a path for data that an Azure ML file names by URI."""
 
 import re
 from dataclasses import dataclass
@@ -35,7 +35,8 @@ def volume_name(text: str) -> str:
 
 
 def place_for(uri: str, name: str) -> Place:
-    uri = uri.partition("?")[0]  # a signature is never repeated
+    # Drop the query, so that a SAS token never reaches a file or a message.
+    uri = uri.partition("?")[0]
     if match := _DATASTORE.fullmatch(uri):
         lookup = f"`az ml datastore show --name {match['store']}` gives both"
         return _in_store(

@@ -58,7 +58,7 @@ def convert_cluster(cluster: Section, result: Conversion) -> None:
 
 
 def convert_compute(top: Section, resources: Section, result: Conversion) -> None:
-    """Call it last: the pool follows from the job's nodes and volumes."""
+    """Work out the job's pool. Call this last, since the pool depends on the job's nodes and volumes."""
     job, compute = result.job, re.split("[:/]", top.text("compute"))[-1]
     size = _instance_size(resources)
     name = size.lower() if compute in ("", "local", "serverless") else compute
@@ -111,7 +111,7 @@ def _example_size(job: dict[str, Any]) -> str:
     if not re.search("gpu|cuda", f"{job.get('pool')} {job.get('image')}", re.I):
         return _CPU_SIZE
     processes = job.get("distribution", {}).get("processes_per_node", 1)
-    # The default image has no driver for the others.
+    # Suggest only sizes whose GPU the default image has a driver for.
     usable = [size for size in SIZES if size.gpu.split(" ")[0] not in ("A10", "V100")]
     return next((size.name for size in usable if size.gpus >= processes), _CPU_SIZE)
 

@@ -103,7 +103,7 @@ class Section:
                 self.edit(key, f"was left out. {remedy}")
 
     def skip_rest(self) -> None:
-        """For a section that an edit has already listed as a whole."""
+        """Mark all keys as read. It is for a section that has already been reported as a whole."""
         self.asked.update(self.data)
 
     def list_unknown(self) -> None:

@@ -1,4 +1,4 @@
-"""`search_space`: Azure ML's ten parameter expressions as our four."""
+"""Convert `search_space`, from Azure ML's ten kinds of distribution to Batchyard's four."""
 
 import json
 import math
@@ -71,7 +71,7 @@ def _shares() -> list[float]:
 
 
 def _stand_in(dimension: Section, kind: str, points: list[float]) -> list[Any]:
-    """Equally likely quantiles. A value that repeats is drawn more often, as it was."""
+    """Approximate a distribution by a list of equally likely quantiles. Repeats stay, so they are drawn more often."""
     dimension.edit(
         None,
         f"there is no {kind} distribution. A list of {_QUANTILES} of its quantiles stands in for it. "

@@ -25,7 +25,7 @@ def write_job(result: Conversion, folder: Path) -> None:
     if folder.is_symlink() or (folder.exists() and (not folder.is_dir() or any(folder.iterdir()))):
         message = "already exists, and nothing is overwritten. Name a new folder with --to."
         raise InputError(Problem(message, display_path(folder)))
-    # On the same disk, so that the finished folder can be renamed into place.
+    # Build the folder on the same disk as its destination, so that it can be renamed when complete.
     nearest = next(parent for parent in folder.parents if parent.exists())
     with tempfile.TemporaryDirectory(prefix=".import-", dir=nearest) as temporary:
         draft = Path(temporary, "job")

@@ -58,12 +58,14 @@ class App:
                 receive, send = self._traffic.meter(service, request.method, receive, send)
                 request = Request(scope, receive)
                 if refusal := self._injected_refusal(service, account):
-                    async for _ in request.stream():  # A client that is still sending would miss the answer.
+                    # Read the whole body first: a client that is still sending would miss the answer.
+                    async for _ in request.stream():
                         pass
                     raise refusal
                 dropped = self._traffic.drops_reply()
             response = await self._dispatch(request, service, account, path)
-            self._store.flush()  # What has been acknowledged survives a kill.
+            # Write the state to disk before answering, so that what was acknowledged survives a kill.
+            self._store.flush()
         except ClientDisconnect:
             return
         except ApiError as error:
@@ -74,7 +76,7 @@ class App:
             response = _render(ApiError(500, "InternalError", f"The local cloud failed: {error!r}"), service)
         if dropped:
             self.hang_up(scope["client"])
-            # Until it has seen the connection close, the server would answer 500 in our place.
+            # Wait until the web server sees the connection close. If we returned sooner, it would answer 500.
             while (await receive())["type"] != "http.disconnect":
                 pass
             return
@@ -82,7 +84,8 @@ class App:
         await response(scope, receive, send)
 
     def _injected_refusal(self, service: str, account: str) -> ApiError | None:
-        # Looking for an account that is yet to be made must not use up the role delay.
+        # Check that the account exists first. The role-delay fault starts counting at the first request that
+        # reaches one.
         if service == "batch":
             self._registry.batch_account(account)
         elif self._registry.named(STORAGE_ACCOUNT, account) is None:

@@ -1,4 +1,4 @@
-"""Check a request for a fault, set the fault going, and say in one sentence what happened."""
+"""Inject a failure for `batchyard local fault`, and describe it in one sentence."""
 
 import math
 from collections.abc import Callable, Mapping

@@ -1,4 +1,4 @@
-"""Folders that requests may reach into, and must not reach out of."""
+"""File operations that keep a request inside its root folder."""
 
 import os
 import shutil
@@ -23,7 +23,7 @@ def stays_inside(root: Path, path: Path) -> bool:
 
 
 def visible_status(root: Path, path: Path) -> os.stat_result | None:
-    """The status of a listed entry, or None if it has gone, leads out, or is neither file nor directory."""
+    """The `stat` of a directory entry. None if it has gone, links out of the root, or is neither file nor directory."""
     try:
         status = path.lstat()
         if stat.S_ISLNK(status.st_mode) and stays_inside(root, path):

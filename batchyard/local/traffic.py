@@ -1,4 +1,4 @@
-"""What lies between a client and the data plane: a count of requests, and the faults that hit them."""
+"""Count requests to Batch and Storage, and apply injected faults to them."""
 
 import asyncio
 import random
@@ -33,7 +33,7 @@ class Traffic:
         return counts
 
     def meter(self, service: str, method: str, receive: Receive, send: Send) -> tuple[Receive, Send]:
-        """Count a request, and return channels that count its body and delay its reply."""
+        """Count a request, and return ASGI `receive` and `send` wrappers that count its bytes and delay its reply."""
         self._counts.update((service, f"{service} {method}"))
 
         async def metered_receive() -> Message:
@@ -51,7 +51,7 @@ class Traffic:
         return metered_receive, metered_send
 
     def set_chance(self, kind: str, rate: float, seed: int) -> None:
-        # With the bare seed, faults that are combined would all pick the same requests.
+        # Each kind of fault has its own seed. With one seed, combined faults would all pick the same requests.
         self._chances[kind] = rate, random.Random(f"{kind} {seed}")
 
     def delay_roles(self, seconds: float) -> None:

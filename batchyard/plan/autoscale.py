@@ -17,7 +17,7 @@ def formula(pool: PoolSpec, expires: datetime | None = None) -> str:
     if pool.spot:
         target, other = other, target
     sizing = [
-        # Pending tasks are the queued and the running ones; counting only the first would shrink under work.
+        # Pending tasks are the queued plus the running ones. Counting only the queue would shrink a busy pool.
         "latest = max(0, $PendingTasks.GetSample(1))",
         *_demand(pool),
         *_nodes_for_demand(pool),
@@ -32,7 +32,7 @@ def formula(pool: PoolSpec, expires: datetime | None = None) -> str:
         *sizing,
         f"{target} = {nodes}",
         f"{other} = 0",
-        # The default, requeue, kills running tasks.
+        # A node that is removed finishes its tasks first. Batch's default, requeue, would kill them.
         "$NodeDeallocationOption = taskcompletion",
     ]
     return ";\n".join(statements) + ";"
@@ -41,8 +41,8 @@ def formula(pool: PoolSpec, expires: datetime | None = None) -> str:
 def _demand(pool: PoolSpec) -> list[str]:
     if pool.idle < SCALING_INTERVAL:
         return ["demand = latest"]
-    # The window's maximum keeps a node for `idle`. Reading a window with too few samples would
-    # abort the evaluation, and a new pool has none.
+    # Demand is the most tasks seen in the last `idle`, so an unused node stays that long. The sample count is
+    # checked first: a new pool has no samples, and reading too few aborts the evaluation.
     return [
         f"lookBack = {pool.idle} * TimeInterval_Second",
         "demand = $PendingTasks.GetSamplePercent(lookBack) >= 70"
@@ -51,7 +51,11 @@ def _demand(pool: PoolSpec) -> list[str]:
 
 
 def _nodes_for_demand(pool: PoolSpec) -> list[str]:
-    """The figures count a task as one whatever it takes, so a queue that does not move is the only other sign."""
+    """Statements that turn `demand` from a number of tasks into a number of nodes.
+
+    Batch's metrics do not say how many slots or nodes a task takes. So the formula watches for tasks that
+    stayed queued for a whole interval (`stuck`), and takes them to mean that the nodes are full.
+    """
     if not pool.multi_node and pool.slots == 1:
         return []
     statements = [
@@ -61,18 +65,22 @@ def _nodes_for_demand(pool: PoolSpec) -> list[str]:
         "stuck = $ActiveTasks.GetSamplePercent(interval) >= 70 ? min($ActiveTasks.GetSample(interval)) : 0",
     ]
     if pool.multi_node:
-        # A queued task counts as its nodes, but a running one perhaps as one. It then takes at most all there are.
+        # Batch counts a queued task once for each node that it needs, but perhaps counts a running one only
+        # once. So when the queue is stuck, assume that running tasks fill all present nodes.
         return [*statements, "demand = stuck > 0 && running > 0 ? max(demand, present + stuck) : demand"]
     return [
         *statements,
         f"perNode = stuck > 0 && running > 0 ? max(1, min({pool.slots}, running / max(1, present))) : {pool.slots}",
-        # Batch drops a target's fraction, and has no `ceil`.
+        # Adding 0.999 rounds up: Batch drops a target's fraction, and has no `ceil`.
         "demand = demand > 0 ? demand / perNode + 0.999 : 0",
     ]
 
 
 def _hold(pool: PoolSpec, target: str) -> list[str]:
-    """Never ask for fewer nodes than may be busy: a draining node takes no more work."""
+    """Statements that keep the target at or above the number of nodes that may be busy.
+
+    A node that Batch has chosen to remove finishes its tasks, but takes no new ones.
+    """
     if pool.multi_node:
         return [f"demand = running > 0 ? max(demand, {target}) : demand"]
     return [f"demand = max(demand, min(running, {target}))"] if pool.slots > 1 else []

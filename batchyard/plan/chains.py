@@ -6,10 +6,10 @@ from batchyard.spec.job import JobSpec
 
 
 def chain_faults(starting: Mapping[str, JobSpec]) -> list[str]:
-    """A sentence for each link whose two ends are both among the jobs that are about to start.
+    """An error message for each job that reads the outputs of another job which starts at the same time.
 
-    An input is pinned when its job is submitted, so the reader would get the writer's previous run, or none.
-    A job may read its own last run.
+    A `{run: ...}` input is resolved when its job is submitted, so the reader would get the writer's previous
+    run, or none. A job may read its own last run.
     """
     return [
         f"'{reader}' reads the outputs of '{writer}', and both would start now, so it would not get the new "

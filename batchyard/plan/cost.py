@@ -12,7 +12,7 @@ def dollars(amount: float | None) -> str:
 
 
 def cost_lines(stack: StackSpec, prices: Mapping[str, float | None]) -> list[str]:
-    """`prices` has each pool's price for one node and hour."""
+    """The lines about cost that a preview prints. `prices` has each pool's hourly price for one node."""
     lines = [_pool_line(name, pool, prices[name]) for name, pool in stack.pools.items()]
     where = "On Azure this would bill" if stack.target == "local" else "This bills"
     return [*lines, f"{where} while idle: {'; '.join(_idle_items(stack, prices))}."]

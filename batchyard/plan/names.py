@@ -57,7 +57,7 @@ class StackNames:
 
     @property
     def account(self) -> str:
-        """For the storage account and the Batch account: 3 to 24 lower-case letters and digits."""
+        """The name of both the storage account and the Batch account: 3 to 24 lower-case letters and digits."""
         return self.kept_account or f"by{slug(self._label, 12, '')}{self._hash}"
 
     @property
@@ -66,7 +66,7 @@ class StackNames:
 
     @property
     def prefix(self) -> str:
-        """Starts the id of every pool and Batch job, so that stacks can share a Batch account."""
+        """The start of every pool's and Batch job's id, which lets several stacks share a Batch account."""
         return self._hash[:8]
 
 
@@ -90,5 +90,5 @@ class RunId:
 
     @property
     def folder(self) -> str:
-        """The run's place on the runs share."""
+        """The run's folder on the runs share."""
         return f"{self.job}/{self}"

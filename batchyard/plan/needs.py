@@ -1,4 +1,8 @@
-"""What a run needs of its pool. Kept with its Batch job, so that an edit which would strand it can be refused."""
+"""What a run needs of its pool.
+
+This is stored with the run's Batch job, so that `pulumi up` can refuse to change the pool into one that could
+never run it.
+"""
 
 from dataclasses import dataclass, field
 

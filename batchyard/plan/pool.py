@@ -7,8 +7,9 @@ from typing import NamedTuple
 from batchyard.plan.names import canonical_json, digest
 from batchyard.spec.stack import RUNS_SHARE, PoolSpec, VolumeSpec
 
-# The files are root's and jobs are not root: noperm lets them chmod and set times, as `cp -p` does. nobrl is for
-# SQLite, and mfsymlinks for links. Nodes cannot take on new options, so a change here must enter `pool_version`.
+# Mount options for Azure Files. Mounted files belong to root and jobs do not run as root, so noperm is needed
+# for chmod and for setting times, as `cp -p` does. nobrl is for SQLite, and mfsymlinks for symbolic links.
+# Existing nodes cannot take new options, so a change here must also change `pool_version`.
 SHARE_OPTIONS = "-o vers=3.0,dir_mode=0777,file_mode=0777,sec=ntlmssp,noperm,nobrl,mfsymlinks"
 
 START_LOGS = ".batchyard/start-tasks"
@@ -28,7 +29,8 @@ code=$?
 tail -n 100 "$logs/$AZ_BATCH_NODE_ID.log"
 exit $code
 """
-# A failed pull must not break the node: the job that needs the image pulls again, and reports it.
+# The script that pulls a pool's `prefetch` images. A failed pull is ignored, so that the node stays usable: the
+# job that needs the image pulls again, and reports the error.
 _PREFETCH = """\
   engine=${{BATCHYARD_NODE_ENGINE:-docker}}
 {login}  for image in {images}; do
@@ -36,7 +38,8 @@ _PREFETCH = """\
     echo "batchyard: $image is on the node"
   done
 """
-# What node/registry.py does, in brief: the runner reaches a node only with its first task.
+# The script that logs in to the registry before prefetching. It repeats node/registry.py in brief, because the
+# runner only reaches a node with its first task.
 _LOGIN = """\
   export DOCKER_CONFIG="$PWD/login" REGISTRY_AUTH_FILE="$PWD/login/config.json"
   mkdir -p -m 700 login
@@ -86,7 +89,7 @@ class Registry(NamedTuple):
 
 
 def mount_version(volume: VolumeSpec) -> str:
-    """What a node would have to mount anew if it changed."""
+    """The settings of a volume that affect how a node mounts it."""
     keys = volume.model_dump(mode="json", exclude_defaults=True, exclude={"type", "size_gb", "seed"})
     return volume.type + (canonical_json(keys) if keys else "")
 
@@ -107,16 +110,22 @@ def pool_id(prefix: str, name: str, version: str) -> str:
 
 
 def blob_options(pool: PoolSpec, blob_mounts: int) -> str:
-    """allow_other lets jobs into root's mount. BlobFuse caches whole files, and a full disk breaks the node.
+    """BlobFuse's mount options for the pool.
 
-    The caches share half of the smallest disk that they could be on: no size has under 64 GB for each GPU.
+    allow_other lets jobs read a mount that root made. BlobFuse caches whole files, and a full disk breaks the
+    node, so the caches together get half of the smallest disk that they could be on. No VM size has under 64 GB
+    for each GPU.
     """
     disk_mb = 1024 * min(pool.disk_gb, 64 * max(1, pool.gpus or 0))
     return f"-o allow_other --cache-size-mb={disk_mb // 2 // blob_mounts}"
 
 
 def start_command(pool: PoolSpec, registry: Registry | None = None) -> str:
-    """Tell the runner about the pool, then run the user's start_task, keeping the log on the runs share."""
+    """The command line of the pool's Batch start task.
+
+    It writes down the pool's settings for the runner, and runs the user's start_task with its log on the runs
+    share.
+    """
     facts = {
         "gpus": pool.gpus,
         "slots": pool.slots,

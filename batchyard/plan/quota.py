@@ -11,7 +11,7 @@ _SPOT, _DEDICATED = "Spot cores", "dedicated cores in all"
 
 @dataclass(frozen=True)
 class Quota:
-    """None, or no families, where the account sets no such limit."""
+    """A Batch account's core quotas. A limit that the account does not set is None, or is missing from the families."""
 
     dedicated: int | None = None
     spot: int | None = None
@@ -52,5 +52,5 @@ def _limits(family: str, spot: bool, quota: Quota) -> Iterator[tuple[str, int]]:
 
 
 def _plain(family: str) -> str:
-    """Azure spells a family in several ways."""
+    """A VM family's name in a form that can be compared, since Azure spells it in several ways."""
     return family.lower().replace(" ", "")

@@ -32,7 +32,7 @@ class Axis:
     log: bool = False
 
     def pixel(self, value: float) -> float:
-        # Halved, since the span between two floats can overflow.
+        # Values are halved, since the difference of two very large floats can overflow.
         low, high, at = (math.log10(v) if self.log else v / 2 for v in (self.low, self.high, value))
         return self.start + (self.end - self.start) * ((at - low) / (high - low) if high > low else 0.5)
 
@@ -53,7 +53,7 @@ class Axis:
 def chart(
     title: str, across: str, lines: Sequence[Line], *, scatter: bool = False, log: bool = False
 ) -> Html:
-    """The first line is drawn on top. Values that are not finite leave a gap, and are counted."""
+    """Draw lines, the first one on top. Values that are not finite leave a gap, and are counted."""
     left, right, low, high, missing = math.inf, -math.inf, math.inf, -math.inf, 0
     for point in (point for line in lines for point in line.points):
         if _is_finite(point):
@@ -98,7 +98,7 @@ def _curve(line: Line, x: Axis, y: Axis) -> Html:
     steps = (point for point in line.points if math.isfinite(point[0]))
     for column, points in groupby(steps, key=lambda point: round(x.pixel(point[0]))):
         values = [value for _, value in points if math.isfinite(value)]
-        # A column's extremes, in the order they came: thinning any other way would hide a spike.
+        # Draw the lowest and highest value of each pixel column, in their order, so that no spike is hidden.
         for value in sorted({min(values), max(values)}, key=values.index) if values else []:
             at = f"{column},{y.pixel(value):.1f}"
             path.append(f"L{at}" if drawing else f"M{at}h0")  # h0 shows a lone point as a dot

@@ -16,7 +16,7 @@ class Html(str):
 
 
 def tag(name: str, /, *children: object, **attributes: object) -> Html:
-    """`class_` gives `class`, and `aria_label` gives `aria-label`. A child that is None is left out."""
+    """An HTML element. `class_` gives `class`, and `aria_label` gives `aria-label`. None children are left out."""
     written = "".join(
         f' {key.rstrip("_").replace("_", "-")}="{_text(value)}"' for key, value in attributes.items()
     )

@@ -13,7 +13,8 @@ from batchyard.report.card import run_card
 from batchyard.report.markup import Html, badge, counts, note, table, tag, when
 from batchyard.spec.fields import format_duration
 
-# The policy is a second line of defence: the browser runs and fetches nothing, whatever the page holds.
+# The Content-Security-Policy backs up our escaping: the browser runs and fetches nothing, whatever the page
+# holds.
 _HEAD = Html(
     '<meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">'
     """<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">"""
@@ -21,7 +22,7 @@ _HEAD = Html(
 
 
 def render(workspace: Workspace, runs: Sequence[Run], *, truncated: bool = False) -> str:
-    """`truncated` says that a limit left older runs out."""
+    """The report's HTML. `truncated` says that a limit left older runs out."""
     infos = each(Run.info, runs)
     # Few threads, since each holds a run's metrics in memory.
     cards = each(lambda pair: run_card(workspace.clients.records, *pair), zip(runs, infos, strict=True), 8)

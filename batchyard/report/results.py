@@ -11,7 +11,8 @@ from batchyard.report.markup import Html, badge, note, number, setting, table, t
 
 ByName = Mapping[str, Series]
 
-OVERLAID = 5  # as many as the style sheet has series colours
+# The most trials drawn in one chart. The style sheet has this many colours for series.
+OVERLAID = 5
 _LEADERS, _CHARTS, _SCATTERS = 10, 12, 3
 
 

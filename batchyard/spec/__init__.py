@@ -1,1 +1,1 @@
-"""Stack and job files: their models, how they load, and what is wrong with them."""
+"""Stack and job files: their models, loading, checks and error messages."""

@@ -1,4 +1,4 @@
-"""`${{ }}` expressions. Each stands for an environment variable, so its value never becomes syntax."""
+"""`${{ }}` expressions. Each becomes an environment variable, so the shell never reads its value as code."""
 
 import re
 from dataclasses import dataclass

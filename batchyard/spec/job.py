@@ -37,7 +37,8 @@ from batchyard.spec.sweep import Sweep
 
 MAIN_STEP = "main"
 BUILT_IN_OUTPUTS = ("default", "tensorboard")
-# A step that sets one key of a group replaces the whole group of the job's.
+# Groups of keys that exclude each other. A step that sets one key of a group inherits none of that group from
+# the job.
 ALTERNATIVES = (("command", "notebook", "roles"), ("requirements", "conda"))
 _MERGED = ("params", "inputs", "outputs", "env", "metrics")
 
@@ -83,13 +84,13 @@ class Work(Model):
     secrets: Annotated[list[EnvName], AsList] = []
     """Secrets of the stack to set as environment variables."""
     gpus: Annotated[Whole, Field(ge=0)] | None = None
-    """GPUs on each node; 0 hides them. By default, the share of one slot."""
+    """GPUs on each node; 0 hides them. By default, the node's GPUs divided by the pool's slots."""
     nodes: Count = 1
     """How many nodes. Above 1 it needs a distribution."""
     distribution: Distribution | None = None
     """How the command is started across nodes and GPUs."""
     metrics: dict[Text, Pattern] = {}
-    """Patterns that read metrics from rank 0's output, by metric name."""
+    """Regular expressions that read metrics from rank 0's output, by metric name."""
     max_duration: Limit = DAY
     """The limit for one attempt, setup included; or none."""
     retries: Annotated[Whole, Field(ge=0, le=100)] = 0
@@ -131,7 +132,7 @@ class Step(Work):
         return [*commands, *((("env", name), text) for name, text in self.env.items()), *inputs]
 
     def used_outputs(self) -> set[str]:
-        """The `steps.X.outputs.Y` that it reads."""
+        """The other steps' outputs, `steps.X.outputs.Y`, that this step reads."""
         texts = [text for _, text in self.texts() if "steps." in text]
         return {name for text in texts for name in names_in(text) if name.startswith("steps.")}
 
@@ -140,7 +141,7 @@ class Step(Work):
 
 
 def _as_written(steps: dict[str, Step]) -> dict[str, Any]:
-    """A step's `retries: 0` is no default when the job says 2."""
+    """Serialize every key that the step sets, even to its default: `retries: 0` overrides the job's `retries: 2`."""
     return {name: step.model_dump(mode="json", exclude_unset=True) for name, step in steps.items()}
 
 
@@ -158,13 +159,13 @@ class JobSpec(Work):
     deadline: Limit = 7 * DAY
     """The limit for the whole run, queueing included; or none."""
     priority: Annotated[Whole, Field(ge=-1000, le=1000)] = 0
-    """Higher runs leave the queue first."""
+    """Runs with a higher priority leave the queue first."""
     experiment: Text | None = None
     """A label that groups runs."""
     tags: dict[Text, Text] = {}
     """Labels of your own."""
     on_change: Literal["refuse", "restart"] = "refuse"
-    """What `pulumi up` does with an edit while the run is unfinished."""
+    """If the job is edited while its run is unfinished, `pulumi up` will refuse, or restart it."""
 
     @property
     def all_steps(self) -> dict[str, Step]:

@@ -1,4 +1,4 @@
-"""Faults of a job that its model cannot see, and that hold in any stack."""
+"""Checks of a job that span several keys, and do not depend on the stack."""
 
 import re
 from collections import Counter
@@ -10,11 +10,12 @@ from batchyard.errors import suggest
 from batchyard.spec.document import KeyPath
 from batchyard.spec.expressions import names_in
 from batchyard.spec.job import ALTERNATIVES, JobSpec, Step
-from batchyard.spec.job_sizes import size_faults, swept_sizes, trial_faults
+from batchyard.spec.job_sizes import size_errors, swept_sizes, trial_errors
 from batchyard.spec.shell import compile_script
 from batchyard.spec.sweep import MAX_TRIALS, Sweep, is_whole
 
-Fault = tuple[KeyPath, str]
+Finding = tuple[KeyPath, str]
+"""An error or a warning: the path of its key, and its message."""
 
 _LAUNCHER = re.compile(
     r"(torchrun|accelerate(?= launch)|deepspeed|mpirun|mpiexec|horovodrun|torch\.distributed\.(?:run|launch))(?= |$)"
@@ -23,28 +24,28 @@ _BEFORE_A_PROGRAM = re.compile(r"\w+=.*|exec|env|time")
 _PYTHON_MODULE = re.compile(r"python[\d.]* (?:-u )?-m ")
 
 
-def job_faults(job: JobSpec) -> Iterator[Fault]:
-    """Each fault once, and only when it is asked for."""
+def job_errors(job: JobSpec) -> Iterator[Finding]:
+    """Yield the job's errors lazily and without repeats, so that a caller can stop after the first few."""
     steps, swept = job.all_steps, swept_sizes(job.sweep)
     if job.sweep:
-        yield from _sweep_faults(job.sweep, bool(job.steps))
-    # Steps often share a text, which is then read once.
-    names, script_fault, launcher_in = cache(_distinct_names), cache(_script_fault), cache(_launcher_in)
+        yield from _sweep_errors(job.sweep, bool(job.steps))
+    # These are cached because steps often inherit the same command.
+    names, script_error, launcher_in = cache(_distinct_names), cache(_script_error), cache(_launcher_in)
     outputs = {name: [f"steps.{name}.outputs.{o}" for o in steps[name].all_outputs] for name in job.steps}
-    seen: set[Fault] = set()
+    seen: set[Finding] = set()
     for name, step in steps.items():
         others = [output for other in outputs if other != name for output in outputs[other]]
         for check in (
-            _shape_faults(step, launcher_in),
-            _expression_faults(job, step, others, names, script_fault),
-            size_faults(step, swept),
+            _shape_errors(step, launcher_in),
+            _expression_errors(job, step, others, names, script_error),
+            size_errors(step, swept),
         ):
             for key, message in check:
-                if (fault := (key_in(job, name, key), message)) not in seen:
-                    seen.add(fault)
-                    yield fault
+                if (finding := (key_in(job, name, key), message)) not in seen:
+                    seen.add(finding)
+                    yield finding
     if not seen:
-        yield from _order_faults(steps)
+        yield from _order_errors(steps)
 
 
 def key_in(job: JobSpec, step: str, key: KeyPath) -> KeyPath:
@@ -64,7 +65,7 @@ def whole_numbers(job: JobSpec, step: Step) -> set[str]:
 
 
 def _launcher_in(command: str) -> str | None:
-    """The launcher that the command starts, if any."""
+    """The launcher, such as torchrun, that the command starts, if any."""
     if not re.search("torch|accelerate|deepspeed|mpi|horovod", command):
         return None
     for line in command.split("\n"):
@@ -80,14 +81,14 @@ def _launcher_in(command: str) -> str | None:
     return None
 
 
-def _shape_faults(step: Step, launcher_in: Callable[[str], str | None]) -> Iterator[Fault]:
+def _shape_errors(step: Step, launcher_in: Callable[[str], str | None]) -> Iterator[Finding]:
     if not (step.command or step.notebook or step.roles):
         yield ("command",), "is required. Add it, or one of notebook, roles and steps."
     for group in ALTERNATIVES:
         if len(given := [key for key in group if getattr(step, key)]) > 1:
             yield (given[1],), f"does not combine with `{given[0]}`. Remove one."
     if step.roles:
-        yield from _role_faults(step)
+        yield from _role_errors(step)
     elif step.notebook and (step.nodes > 1 or step.distribution):
         yield ("notebook",), "runs as one process. Remove `nodes` and `distribution`, or use a script."
     elif step.nodes > 1 and not step.distribution:
@@ -100,10 +101,10 @@ def _shape_faults(step: Step, launcher_in: Callable[[str], str | None]) -> Itera
                 f"{launcher} is itself a launcher, and `{step.distribution.type}` would start it once per "
                 "process. Call the script directly, or use `distribution: {type: custom}`.",
             )
-    places = [("inputs", n, s.mount) for n, s in step.inputs.items()]
-    places += [("outputs", n, o.mount) for n, o in step.outputs.items()]
-    mounts = Counter(mount for _, _, mount in places)
-    for kind, name, mount in places:
+    mounted = [("inputs", n, s.mount) for n, s in step.inputs.items()]
+    mounted += [("outputs", n, o.mount) for n, o in step.outputs.items()]
+    mounts = Counter(mount for _, _, mount in mounted)
+    for kind, name, mount in mounted:
         if mount and not step.image:
             yield (kind, name, "mount"), f"needs an `image`. On the host, use ${{{{ {kind}.{name} }}}}."
         elif mount and mounts[mount] > 1:
@@ -112,7 +113,7 @@ def _shape_faults(step: Step, launcher_in: Callable[[str], str | None]) -> Itera
         yield ("env", name), "is also one of the job's secrets. Remove one."
 
 
-def _role_faults(step: Step) -> Iterator[Fault]:
+def _role_errors(step: Step) -> Iterator[Finding]:
     primaries = [name for name, role in step.roles.items() if role.primary]
     if len(primaries) != 1:
         yield ("roles",), f"exactly one role must have `primary: true`, not {len(primaries)}."
@@ -126,7 +127,7 @@ def _distinct_names(text: str) -> list[str]:
     return list(dict.fromkeys(names_in(text)))
 
 
-def _script_fault(script: str, numbers: frozenset[str]) -> str | None:
+def _script_error(script: str, numbers: frozenset[str]) -> str | None:
     try:
         compile_script(script, numbers)
     except ValueError as error:
@@ -134,14 +135,15 @@ def _script_fault(script: str, numbers: frozenset[str]) -> str | None:
     return None
 
 
-def _expression_faults(
+def _expression_errors(
     job: JobSpec,
     step: Step,
     other_outputs: list[str],
     names: Callable[[str], list[str]],
-    script_fault: Callable[[str, frozenset[str]], str | None],
-) -> Iterator[Fault]:
-    # An input's path is needed before the node has inputs, outputs or peers.
+    script_error: Callable[[str, frozenset[str]], str | None],
+) -> Iterator[Finding]:
+    # The expressions allowed in an input's path. It is resolved before the task has inputs, outputs or other
+    # nodes.
     early = {*(f"params.{name}" for name in (*step.params, *job.swept)), *other_outputs}
     known = {*early, *(f"inputs.{n}" for n in step.inputs), *(f"outputs.{n}" for n in step.all_outputs)}
     known |= {f"roles.{role}.{fact}" for role in step.roles for fact in ("host", "hosts", "port")}
@@ -157,8 +159,8 @@ def _expression_faults(
             if name not in allowed:
                 yield key, f"unknown name '{name}' in ${{{{ }}}}. {suggest(name, allowed, 'names')}"
         is_script = isinstance(commands.get(key), str)
-        if is_script and used and (fault := script_fault(text, frozenset(numbers().intersection(used)))):
-            yield key, fault
+        if is_script and used and (error := script_error(text, frozenset(numbers().intersection(used)))):
+            yield key, error
     for name, output in step.outputs.items():
         if "${{" in (output.path or ""):
             yield ("outputs", name), "an output's path takes no expression. Each run gets a folder below it."
@@ -170,7 +172,7 @@ def _expression_faults(
             )
 
 
-def _order_faults(steps: dict[str, Step]) -> Iterator[Fault]:
+def _order_errors(steps: dict[str, Step]) -> Iterator[Finding]:
     for name, step in steps.items():
         for parent in step.after:
             if parent not in steps:
@@ -188,7 +190,7 @@ def _order_faults(steps: dict[str, Step]) -> Iterator[Fault]:
         )
 
 
-def _sweep_faults(sweep: Sweep, has_steps: bool) -> Iterator[Fault]:
+def _sweep_errors(sweep: Sweep, has_steps: bool) -> Iterator[Finding]:
     if has_steps:
         yield ("sweep",), "does not combine with `steps`. Make the swept step a job of its own."
     if sweep.method == "random" and not sweep.trials:
@@ -199,6 +201,6 @@ def _sweep_faults(sweep: Sweep, has_steps: bool) -> Iterator[Fault]:
     if (count := sweep.count) > MAX_TRIALS:
         many = f"{count:,}" if count < 10**18 else "over 10^18"
         yield ("sweep",), f"{many} trials are more than the limit of {MAX_TRIALS:,}. Use fewer."
-    yield from trial_faults(sweep)
+    yield from trial_errors(sweep)
     if sweep.early_stop and not sweep.objective:
         yield ("sweep", "early_stop"), "needs an `objective` to compare trials by. Add it."

@@ -11,7 +11,7 @@ from batchyard.errors import InputError, Problem, first_problems
 from batchyard.spec.document import Document, KeyPath, WrittenFloat, display_path, read_document
 from batchyard.spec.fields import check_name
 from batchyard.spec.job import JobSpec
-from batchyard.spec.job_checks import Fault, job_faults
+from batchyard.spec.job_checks import Finding, job_errors
 from batchyard.spec.job_warnings import job_warnings
 from batchyard.spec.named_files import with_named_files
 from batchyard.spec.overrides import with_override
@@ -27,7 +27,7 @@ class JobFile:
     spec: JobSpec
     folder: Path
     problem: Locate
-    """Places a fault at the line that set the key."""
+    """Gives an error the file and line where its key was set."""
     warnings: tuple[Problem, ...] = ()
 
     @property
@@ -42,7 +42,7 @@ def load_job(
     in_stack: Locate | None = None,
     params: Mapping[str, Any] | None = None,
 ) -> JobFile:
-    """Read `folder`/job.yaml. `in_stack` places faults that come from `override`."""
+    """Read and check `folder`/job.yaml. `in_stack` gives the file and line for an error in `override`."""
     folder = Path(folder).absolute()
     document = read_document(job_file_in(folder))
     try:
@@ -60,14 +60,18 @@ def load_job(
             with_override(data, override or {}, locate), {"params": dict(params or {})}, unplaced
         )
     job = JobFile(name, parse(JobSpec, data, locate), folder, locate)
-    if problems := first_problems(locate(*fault) for fault in chain(job_faults(job.spec), _code_faults(job))):
+    if problems := first_problems(
+        locate(*finding) for finding in chain(job_errors(job.spec), _code_errors(job))
+    ):
         raise InputError(*problems)
-    warnings = first_problems(locate(*fault) for fault in chain(_version_like(data), job_warnings(job.spec)))
+    warnings = first_problems(
+        locate(*finding) for finding in chain(_version_like(data), job_warnings(job.spec))
+    )
     spec = with_named_files(job.spec, folder, job.code_folder, locate)
     return replace(job, spec=spec, warnings=tuple(warnings))
 
 
-def _code_faults(job: JobFile) -> Iterator[Fault]:
+def _code_errors(job: JobFile) -> Iterator[Finding]:
     if job.code_folder and not job.code_folder.is_dir():
         yield (
             ("code",),
@@ -75,7 +79,7 @@ def _code_faults(job: JobFile) -> Iterator[Fault]:
         )
 
 
-def _version_like(data: dict[str, Any]) -> Iterator[Fault]:
+def _version_like(data: dict[str, Any]) -> Iterator[Finding]:
     for name, value in (data.get("params") or {}).items():
         if isinstance(value, WrittenFloat) and re.fullmatch(r"[1-9]\d*\.\d*[1-9]0+", value.text):
             yield ("params", name), f"{value.text} is the number {float(value)}. If it is text, quote it."

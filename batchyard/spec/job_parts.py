@@ -103,7 +103,7 @@ class InputSpec(Model):
     mode: Literal["mount", "copy"] = "mount"
     """copy puts the data on the node's own disk before the command starts."""
     mount: Mount | None = None
-    """Where the image expects it."""
+    """The path at which the container sees it."""
 
     @model_validator(mode="after")
     def _one_source(self) -> "InputSpec":
@@ -122,7 +122,7 @@ class OutputSpec(Model):
     shared: bool = False
     """Use the path as it is, for every run. Batchyard never deletes it."""
     mount: Mount | None = None
-    """Where the image expects it."""
+    """The path at which the container sees it."""
 
     @model_validator(mode="after")
     def _shared_needs_path(self) -> "OutputSpec":

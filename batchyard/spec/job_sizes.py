@@ -16,8 +16,12 @@ MAX_TRIAL = (MAX_STRING - len("BATCHYARD_TRIAL=")) // 4 * 3
 _USE_A_FILE = "Put the text in a file of the job's code, and pass the file's name."
 
 
-def size_faults(step: Step, swept: Mapping[str, int]) -> Iterator[tuple[KeyPath, str]]:
-    """`swept` is the size of each swept param's longest choice. Paths are known only on the node."""
+def size_errors(step: Step, swept: Mapping[str, int]) -> Iterator[tuple[KeyPath, str]]:
+    """Errors for environment variables and arguments that are longer than Linux allows.
+
+    `swept` has the size of each swept param's longest choice. Input and output paths are not counted, since
+    only the node knows them.
+    """
 
     def value_size(name: str) -> int:
         return swept[name] if name in swept else _size(as_text(step.params.get(name, "")))
@@ -49,7 +53,7 @@ def swept_sizes(sweep: Sweep | None) -> dict[str, int]:
     return {name: max(map(_size, _texts(each)), default=1) for name, each in space.items()}
 
 
-def trial_faults(sweep: Sweep) -> Iterator[tuple[KeyPath, str]]:
+def trial_errors(sweep: Sweep) -> Iterator[tuple[KeyPath, str]]:
     longest = {
         name: max(_texts(each), key=lambda text: len(json.dumps(text)), default=(each.choice or [0])[0])
         for name, each in sweep.space.items()

@@ -7,7 +7,7 @@ from functools import cache
 
 from batchyard.spec.expressions import split
 from batchyard.spec.job import JobSpec, Step
-from batchyard.spec.job_checks import Fault
+from batchyard.spec.job_checks import Finding
 from batchyard.spec.shell import read_script
 
 _VARIABLE = re.compile(r"\$(?:\{[A-Za-z_]\w*+[}:]|[A-Za-z_]\w*+)", re.A)
@@ -17,17 +17,17 @@ _ONE_COMMAND = (
 )
 
 
-def job_warnings(job: JobSpec) -> Iterator[Fault]:
-    """Looks at each key once, where it is written."""
+def job_warnings(job: JobSpec) -> Iterator[Finding]:
+    """Yield a warning once, at the key where the text is written, however many steps inherit it."""
     script_warning = cache(_script_warning)
     defaults = Step.model_construct(**{key: value for key, value in job if key in Step.model_fields})
-    for place, step in [((), defaults), *((("steps", name), step) for name, step in job.steps.items())]:
+    for path, step in [((), defaults), *((("steps", name), step) for name, step in job.steps.items())]:
         for key, command in step.commands().items():
             if isinstance(command, str) and (warning := script_warning(command)):
-                yield (*place, *key), warning
+                yield (*path, *key), warning
         for name, text in step.env.items():
             if warning := _env_warning(name, text):
-                yield (*place, "env", name), warning
+                yield (*path, "env", name), warning
 
 
 def _script_warning(script: str) -> str:
@@ -51,7 +51,7 @@ def _env_warning(name: str, text: str) -> str:
         effect = f"${name} stays as those characters, so {name} is replaced and not extended."
     else:
         effect = f"${names[0][:60]} stays as those characters, as `env` expands no variables."
-    # The line that is offered must survive `bash -c` as it is.
+    # The warning suggests a line of script. It quotes the value only if that is short and safe to paste.
     value = text if len(text) <= 100 and not re.search(r'["`\\\n]', text) else "..."
     return (
         f'{effect} To expand it, remove it here and start the command\'s script with: export {name}="{value}"'

@@ -22,7 +22,7 @@ def read_leniently(model: type[M], stored: Mapping[str, Any]) -> M:
 
 
 def _drop(data: Any, path: tuple[str | int, ...]) -> bool:
-    """Remove the innermost key on `path` that is there. A part that lacks a required key so goes as a whole."""
+    """Remove the innermost key of `path` that exists. If a required key is missing, that removes its parent."""
     if not (path and isinstance(data, dict) and path[0] in data):
         return False
     if not _drop(data[path[0]], path[1:]):

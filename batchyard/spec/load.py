@@ -1,4 +1,4 @@
-"""Load a stack and its jobs, reporting all faults at once."""
+"""Load a stack and its jobs, reporting all errors at once."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -8,13 +8,13 @@ from fnmatch import fnmatchcase
 
 from batchyard.errors import InputError, Problem, first_problems, suggest
 from batchyard.spec.fields import distinct
-from batchyard.spec.job_checks import Fault, job_faults
+from batchyard.spec.job_checks import Finding, job_errors
 from batchyard.spec.job_file import JobFile, load_job
 from batchyard.spec.offer import Offer
-from batchyard.spec.placement import blob_warnings, placement_faults, pool_name
+from batchyard.spec.placement import blob_warnings, placement_errors, pool_name
 from batchyard.spec.project import Project
 from batchyard.spec.stack import StackSpec
-from batchyard.spec.stack_checks import stack_faults, stack_warnings
+from batchyard.spec.stack_checks import stack_errors, stack_warnings
 from batchyard.spec.stack_file import StackFile
 
 
@@ -28,7 +28,7 @@ class LoadedStack:
 
 
 def load_stack(project: Project, file: StackFile, *, every_job: bool = False) -> LoadedStack:
-    """`every_job` also checks the jobs that this stack does not declare."""
+    """Read and check a stack with its jobs. `every_job` also checks the jobs that the stack does not declare."""
     problems: list[Problem] = []
     stack, jobs, declared, undeclared = None, [], [], []
     names = project.job_names()
@@ -43,7 +43,7 @@ def load_stack(project: Project, file: StackFile, *, every_job: bool = False) ->
                 undeclared.append(_check_undeclared(project, name, stack, file))
     if problems or stack is None:
         raise InputError(*problems)
-    warnings = [file.problem(*fault) for fault in stack_warnings(stack)]
+    warnings = [file.problem(*finding) for finding in stack_warnings(stack)]
     warnings += [job.problem(*fault) for job in jobs for fault in blob_warnings(job.spec, stack)]
     warnings += [warning for job in (*jobs, *undeclared) for warning in job.warnings]
     return LoadedStack(file.name, stack, jobs, warnings)
@@ -52,7 +52,7 @@ def load_stack(project: Project, file: StackFile, *, every_job: bool = False) ->
 def check_built(
     project: Project, file: StackFile, stack: StackSpec, jobs: Sequence[JobFile]
 ) -> list[JobFile]:
-    """The checks of `load_stack`, for settings and jobs that a program has built. Returns the jobs, placed."""
+    """Check settings and jobs that a program built, as `load_stack` would. Returns the jobs with their pools."""
     problems: list[Problem] = []
     names, placed = [job.name for job in jobs], []
     _check_settings(project, stack, file, sorted({*project.job_names(), *names}), problems)
@@ -61,7 +61,7 @@ def check_built(
     problems += _name_clashes(names, file)
     for job in jobs:
         with _collect(problems):
-            _refuse(job, job_faults(job.spec))
+            _refuse(job, job_errors(job.spec))
             placed.append(place(job, Offer.of(stack)))
     if problems:
         raise InputError(*problems)
@@ -69,8 +69,8 @@ def check_built(
 
 
 def place(job: JobFile, offer: Offer) -> JobFile:
-    """The job with its pool filled in, if it can run there."""
-    _refuse(job, placement_faults(job.spec, offer))
+    """Check that the job can run in the stack, and return it with its pool filled in."""
+    _refuse(job, placement_errors(job.spec, offer))
     return replace(job, spec=job.spec.model_copy(update={"pool": pool_name(job.spec, offer)}))
 
 
@@ -80,18 +80,18 @@ def _load_for(project: Project, name: str, stack: StackSpec, file: StackFile) ->
 
 
 def _check_undeclared(project: Project, name: str, stack: StackSpec | None, file: StackFile) -> JobFile:
-    """A job may be meant for another stack, so it is at fault only when it fits none."""
+    """Check a job that the stack does not declare. It may be meant for another, so it fails only if it fits none."""
     if stack is None:
         return load_job(project.job_file(name).parent)
     job = load_job(project.job_file(name).parent, stack.overrides.get(name), file.problem)
-    # A job that names no pool asks nothing of this stack's pools until it is submitted.
-    faults = (
+    # A job that names no pool is not checked against this stack's pools until it is submitted.
+    findings = (
         (key, text)
-        for key, text in placement_faults(job.spec, Offer.of(stack))
+        for key, text in placement_errors(job.spec, Offer.of(stack))
         if job.spec.pool or {"inputs", "outputs", "secrets"} & set(key)
     )
     try:
-        _refuse(job, faults)
+        _refuse(job, findings)
     except InputError:
         if name in stack.overrides or not any(_fits(project, name, other) for other in project.stack_files()):
             raise
@@ -106,16 +106,18 @@ def _fits(project: Project, job: str, stack: str) -> bool:
     return False
 
 
-def _refuse(job: JobFile, faults: Iterable[Fault]) -> None:
-    if problems := first_problems(job.problem(*fault) for fault in faults):
+def _refuse(job: JobFile, findings: Iterable[Finding]) -> None:
+    if problems := first_problems(job.problem(*finding) for finding in findings):
         raise InputError(*problems)
 
 
 def _check_settings(
     project: Project, stack: StackSpec, file: StackFile, names: list[str], problems: list[Problem]
 ) -> list[str]:
-    """Add the stack's own faults to `problems`, and return those of `names` that it declares."""
-    problems += first_problems(file.problem(*fault) for fault in stack_faults(stack, file.name, project.root))
+    """Add the errors in the stack's own keys to `problems`, and return those of `names` that it declares."""
+    problems += first_problems(
+        file.problem(*finding) for finding in stack_errors(stack, file.name, project.root)
+    )
     declared: list[str] = []
     for index, pattern in enumerate(stack.jobs):
         matches = [name for name in names if fnmatchcase(name, pattern.removeprefix("jobs/").rstrip("/"))]

@@ -39,9 +39,9 @@ def typed_like(default: Any, value: Any) -> Scalar:
 
 def _with_params(data: dict[str, Any], values: dict[str, Any], locate: Locate) -> dict[str, Any]:
     declared: dict[str, list[tuple[str, ...]]] = {}
-    for place in [("params",), *(("steps", step, "params") for step in _inner(data, "steps"))]:
-        for name in _inner(data, *place):
-            declared.setdefault(name, []).append(place)
+    for path in [("params",), *(("steps", step, "params") for step in _inner(data, "steps"))]:
+        for name in _inner(data, *path):
+            declared.setdefault(name, []).append(path)
     change: dict[str, Any] = {}
 
     def set_each() -> Iterator[Problem]:
@@ -51,11 +51,11 @@ def _with_params(data: dict[str, Any], values: dict[str, Any], locate: Locate) -
                     raise ValueError("the sweep sets this param for each trial. Change sweep.space instead.")
                 if name not in declared:
                     raise ValueError(f"the job declares no such param. {suggest(name, declared, 'params')}")
-                for place in declared[name]:
+                for path in declared[name]:
                     params = change
-                    for key in place:
+                    for key in path:
                         params = params.setdefault(key, {})
-                    params[name] = typed_like(_inner(data, *place)[name], value)
+                    params[name] = typed_like(_inner(data, *path)[name], value)
             except ValueError as error:
                 yield locate(("params", name), str(error))
 

@@ -1,4 +1,4 @@
-"""Faults of a job against a stack: whatever would make it wait for ever, or fail on its node."""
+"""Check a job against a stack's pools and volumes, for whatever would make it wait for ever or fail on its node."""
 
 import re
 from collections.abc import Iterator
@@ -8,7 +8,7 @@ from batchyard.errors import suggest
 from batchyard.spec.expressions import split
 from batchyard.spec.fields import as_text
 from batchyard.spec.job import JobSpec, Step
-from batchyard.spec.job_checks import Fault, key_in
+from batchyard.spec.job_checks import Finding, key_in
 from batchyard.spec.offer import Offer
 from batchyard.spec.os_images import DEFAULT_IMAGE
 from batchyard.spec.stack import PoolSpec, StackSpec
@@ -19,21 +19,21 @@ def pool_name(job: JobSpec, offer: Offer) -> str | None:
     return job.pool or (next(iter(offer.pools)) if len(offer.pools) == 1 else None)
 
 
-def placement_faults(job: JobSpec, offer: Offer) -> Iterator[Fault]:
+def placement_errors(job: JobSpec, offer: Offer) -> Iterator[Finding]:
     if (name := pool_name(job, offer)) is None:
         yield ("pool",), f"is required, as the stack has several pools: {', '.join(offer.pools)}."
     elif name not in offer.pools:
         yield ("pool",), f"the stack has no pool '{name}'. {suggest(name, offer.pools, 'pools')}"
     else:
         for step_name, step in job.all_steps.items():
-            faults = chain(
-                _machine_faults(step, name, offer.pools[name]), _data_faults(job, step, name, offer)
+            findings = chain(
+                _machine_errors(step, name, offer.pools[name]), _data_errors(job, step, name, offer)
             )
-            yield from ((key_in(job, step_name, key), message) for key, message in faults)
+            yield from ((key_in(job, step_name, key), message) for key, message in findings)
 
 
-def blob_warnings(job: JobSpec, stack: StackSpec) -> Iterator[Fault]:
-    """BlobFuse uploads a file when it is closed."""
+def blob_warnings(job: JobSpec, stack: StackSpec) -> Iterator[Finding]:
+    """Warn of outputs on a blob volume, where a file is not stored until it is closed."""
     for step_name, step in job.all_steps.items():
         for name, output in step.outputs.items():
             is_live = re.search("tensorboard|log|event", name, re.IGNORECASE)
@@ -51,7 +51,7 @@ def task_gpus(step: Step, pool: PoolSpec) -> int | None:
     return pool.gpus // pool.slots
 
 
-def _machine_faults(step: Step, name: str, pool: PoolSpec) -> Iterator[Fault]:
+def _machine_errors(step: Step, name: str, pool: PoolSpec) -> Iterator[Finding]:
     nodes, key = step.node_count, ("roles" if step.roles else "nodes",)
     if nodes > pool.max_nodes:
         yield (
@@ -87,7 +87,7 @@ def _machine_faults(step: Step, name: str, pool: PoolSpec) -> Iterator[Fault]:
             yield ("requirements",), f"the os_image of pool '{name}' has no pip. {remedy}"
 
 
-def _data_faults(job: JobSpec, step: Step, pool: str, offer: Offer) -> Iterator[Fault]:
+def _data_errors(job: JobSpec, step: Step, pool: str, offer: Offer) -> Iterator[Finding]:
     paths = {
         ("inputs", n): _outline(job, step, source.path) for n, source in step.inputs.items() if source.path
     }

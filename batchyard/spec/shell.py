@@ -15,7 +15,7 @@ from batchyard.spec.expressions import Expression, split
 MAX_NESTING = 60
 _HOLE = "\0"  # stands for an expression, and cannot occur in a command
 
-# How a reference is written: outside quotes, where nothing is split, in '...', and in $'...'.
+# How to write a variable reference: unquoted, where bash splits no words, inside '...', and inside $'...'.
 _BARE, _IN_TEXT, _IN_SINGLE, _IN_ANSI = '"${%s}"', "${%s}", "'\"${%s}\"'", "'\"${%s}\"$'"
 
 _BLANKS = re.compile(r"(?:[ \t]|\\\n)*+")
@@ -49,15 +49,17 @@ _COMPARISONS = ("-eq", "-ne", "-lt", "-le", "-gt", "-ge")
 
 
 def compile_script(script: str, whole_numbers: Collection[str] = (), *, strict: bool = True) -> str:
-    """`whole_numbers` names the expressions that may stand in arithmetic, where bash would run text.
+    """The script with each expression replaced by a reference to its environment variable.
 
-    Without `strict`, a doubtful place gets its likeliest quoting. That is for scripts accepted earlier.
+    `whole_numbers` names the expressions that are safe in arithmetic, where bash would run other text as code.
+    Without `strict`, an expression whose quoting is uncertain gets the likeliest one, and is not refused. That
+    is for the stored scripts of jobs that were already accepted.
     """
     if "${{" not in script:
         return script
     reading = read_script(script, whole_numbers)
-    if strict and reading.fault:
-        raise ValueError(reading.fault)
+    if strict and reading.refusal:
+        raise ValueError(reading.refusal)
     return reading.compiled
 
 
@@ -69,7 +71,7 @@ class Reading:
     """The expressions that are still ahead."""
     numbers: Collection[str]
     compiled: str = ""
-    fault: str = ""
+    refusal: str = ""
     """The first reason to refuse the script."""
     stray_option: str = ""
     """The first option, such as --lr, that stands where a command should."""
@@ -119,7 +121,7 @@ class _Reader:
     # Commands.
 
     def commands(self, *, in_case: bool = False) -> str:
-        """Returns what ended them, unread: ')', the end of a case's branch, or '' at the end of the text."""
+        """Read a list of commands. Returns what ends it, unread: ')', the end of a case's branch, or '' at the end."""
         words: list[str] = []
         while char := self.skip_blanks():
             if char == ")":
@@ -144,7 +146,7 @@ class _Reader:
         return ""
 
     def command_word(self, words: list[str]) -> list[str]:
-        """`words` are those of the command so far, with its leading assignments as one '='."""
+        """Read one word of a command. `words` are the earlier ones, with all leading assignments as one '='."""
         name = next((word for word in words[:2] if word != "="), None)
         first = len(self.filled)
         word = self.word(may_assign=name is None, is_split=name not in (":", "true", *_DECLARING))
@@ -228,7 +230,7 @@ class _Reader:
     # Words.
 
     def word(self, *, may_assign: bool = False, is_split: bool = True, is_regex: bool = False) -> str:
-        """Returns its outline: the unquoted text and expressions, with '"' for each other part."""
+        """Read a word. Returns its unquoted text and expressions, with '"' standing for each other part."""
         if not is_regex and (whole := _WHOLE_WORD.match(self.text, self.at)):
             self.copy(len(whole[0]))
             return whole[0]
@@ -305,7 +307,7 @@ class _Reader:
             self.copy(1)
             return
         if len(self.reading.holes) < ahead:
-            self.reading.fault = "'((' starts two subshells here, but reads as arithmetic. Write '( ('."
+            self.reading.refusal = "'((' starts two subshells here, but reads as arithmetic. Write '( ('."
         self.group(0)
 
     def special(self, spelling: str, *, is_split: bool = True) -> bool:
@@ -428,7 +430,7 @@ class _Reader:
                 self.doubt("a backslash in quotes within a quoted ${ }", "Set a variable to that text first.")
 
     def backticks(self, *, in_text: bool) -> None:
-        """Bash takes one layer of backslashes off their content, and then reads it as a script."""
+        """Read a command in backticks. Bash removes one layer of backslashes, and then reads it as a script."""
         if not (found := _BACKTICKS.match(self.text, self.at)):
             self.doubt("a backtick that is not closed", "Close it, or put a backslash before it.")
             self.copy(1)
@@ -490,7 +492,7 @@ class _Reader:
         self.at = after
 
     def end_of(self, document: _HereDocument) -> tuple[int, int]:
-        """Where the line with its delimiter starts and ends."""
+        """The start and end of the line that closes the here-document."""
         lines = re.compile(r".*\n?" if document.quoted else r"(?:[^\\\n]|\\[\s\S]?)*+\n?")
         for found in lines.finditer(self.text, self.at):
             line = (found[0] if document.quoted else found[0].replace("\\\n", "")).removesuffix("\n")
@@ -520,17 +522,17 @@ class _Reader:
                 self.refuse(f"'{name}' stands in shell arithmetic, so it must be a whole number.{remedy}")
 
     def doubt(self, cause: str, remedy: str) -> None:
-        """What cannot be read for sure matters only to the expressions after it."""
+        """Note syntax that cannot be read for sure. The script is refused only if an expression comes after it."""
         if self.reading.holes:
             name = self.reading.holes[0].name
             self.refuse(f"the quoting of '{name}' cannot be told for sure, because of {cause}. {remedy}")
 
     def refuse(self, message: str) -> None:
-        self.reading.fault = self.reading.fault or message
+        self.reading.refusal = self.reading.refusal or message
 
     @contextmanager
     def inside(self, opener: int, what: str, *, may_end_text: bool = False) -> Iterator[None]:
-        """Reads past an opener. The block must stop at the closer."""
+        """Skip an opening quote or bracket. The `with` block must read up to the closing one."""
         holes = self.reading.holes
         ahead, name = len(holes), holes[0].name if holes else ""
         self.reading.depth += 1

@@ -106,7 +106,7 @@ class RunsSpec(Model):
 
 
 class PoolSpec(Model):
-    """Nodes of one size."""
+    """A Batch pool: nodes of one VM size."""
 
     vm_size: Annotated[Text, AfterValidator(canonical_size)]
     """A size from `batchyard sizes`, in any letter case."""
@@ -179,13 +179,13 @@ class StackSpec(Model):
     deployers: dict[Name, Principal] = {}
     """Who runs `pulumi up`; they get the data roles. Only local stacks and demos may omit it."""
     members: dict[Name, Member] = {}
-    """Who uses the stack, by any name."""
+    """The people and groups who use the stack, each under a label of your choice."""
     network: Annotated[NetworkSpec | None, _OrNone] = None
     """The nodes' virtual network; none for Batch's own. prod has one, with no public addresses."""
     existing: ExistingSpec = Field(default_factory=ExistingSpec)
     """Resources of your own for the stack to use."""
     secrets: Annotated[dict[SecretName, SecretSpec], BeforeValidator(_secrets_by_name), Distinct] = {}
-    """Values that jobs can ask for, kept in Key Vault."""
+    """Secrets that jobs can take as environment variables, kept in Key Vault."""
     budget: BudgetSpec | None = None
     """A monthly Azure budget with email alerts."""
     expires: Expiry = None
@@ -197,7 +197,7 @@ class StackSpec(Model):
     tags: Annotated[dict[Tag, Annotated[Text, Field(max_length=256)]], Field(max_length=12)] = {}
     """Tags for every resource, beside team, tier and stack."""
     discard: Names = []
-    """What an edit may delete: names of volumes, `location`, `team`, `resource_group` or `batch_account`."""
+    """Lets `pulumi up` delete data: names of volumes, `location`, `team`, `resource_group` or `batch_account`."""
     run_start_tasks: bool = False
     """Let the local cloud run the pools' start tasks on this machine. Azure always runs them."""
 

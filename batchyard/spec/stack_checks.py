@@ -1,4 +1,4 @@
-"""Faults and warnings of a stack that its model cannot see."""
+"""Errors and warnings about a stack that span several keys."""
 
 from collections.abc import Iterator
 from difflib import get_close_matches
@@ -6,20 +6,23 @@ from pathlib import Path
 
 from batchyard.errors import suggest
 from batchyard.spec.fields import MINUTE, format_duration
-from batchyard.spec.job_checks import Fault
+from batchyard.spec.job_checks import Finding
 from batchyard.spec.os_images import DEFAULT_IMAGE
 from batchyard.spec.sizes import SIZES
 from batchyard.spec.stack import PoolSpec, StackSpec, VolumeSpec
-from batchyard.spec.stack_team_checks import team_faults, team_warnings
+from batchyard.spec.stack_team_checks import team_errors, team_warnings
 
-SCALING_INTERVAL = 5 * MINUTE  # the shortest that Azure allows
-MAX_MOUNTS = 9  # Azure's ten, less the runs share
+# The shortest autoscale interval that Azure allows.
+SCALING_INTERVAL = 5 * MINUTE
+# Azure allows a pool ten mounts, and the runs share takes one.
+MAX_MOUNTS = 9
 MAX_LINKED_NODES = 100
 MAX_SSH_NODES = 1000
-MAX_START_TASK_BYTES = 12_000  # Azure's 32,768 characters, less base64 and our wrapper
+# Azure allows 32,768 characters, which must also hold our wrapper script and the overhead of base64.
+MAX_START_TASK_BYTES = 12_000
 
 
-def stack_faults(stack: StackSpec, name: str, root: Path) -> Iterator[Fault]:
+def stack_errors(stack: StackSpec, name: str, root: Path) -> Iterator[Finding]:
     if stack.target == "azure" and not stack.location:
         yield ("location",), "is required for an Azure stack. Add it, as in `batchyard:location: westus2`."
     if stack.target == "azure" and not stack.deployers and "demo" not in (name, stack.tier):
@@ -29,7 +32,7 @@ def stack_faults(stack: StackSpec, name: str, root: Path) -> Iterator[Fault]:
             "Add it, as in {me: {id: <object id>, type: user}}.",
         )
     for key, volume in stack.volumes.items():
-        for path, message in _volume_faults(volume, stack):
+        for path, message in _volume_errors(volume, stack):
             yield ("volumes", key, *path), message
         if volume.seed is not None and not (root / volume.seed).is_dir():
             yield (
@@ -37,12 +40,12 @@ def stack_faults(stack: StackSpec, name: str, root: Path) -> Iterator[Fault]:
                 f"there is no folder '{volume.seed}'. Give one, relative to the project.",
             )
     for key, pool in stack.pools.items():
-        for path, message in _pool_faults(pool, list(stack.volumes)):
+        for path, message in _pool_errors(pool, list(stack.volumes)):
             yield ("pools", key, *path), message
-    yield from team_faults(stack)
+    yield from team_errors(stack)
 
 
-def _volume_faults(volume: VolumeSpec, stack: StackSpec) -> Iterator[Fault]:
+def _volume_errors(volume: VolumeSpec, stack: StackSpec) -> Iterator[Finding]:
     if volume.size_gb and not volume.is_own:
         yield ("size_gb",), "the stack does not make this volume, so it cannot size it. Remove it."
     elif volume.size_gb and volume.type == "blob":
@@ -62,7 +65,7 @@ def _volume_faults(volume: VolumeSpec, stack: StackSpec) -> Iterator[Fault]:
         yield ("type",), "nodes reach NFS only through a virtual network. Add batchyard:network."
 
 
-def _pool_faults(pool: PoolSpec, volumes: list[str]) -> Iterator[Fault]:
+def _pool_errors(pool: PoolSpec, volumes: list[str]) -> Iterator[Finding]:
     if pool.min_nodes > pool.max_nodes:
         yield ("min_nodes",), f"{pool.min_nodes} is more than max_nodes, {pool.max_nodes}. Lower it."
     for index, volume in enumerate(pool.mounts):
@@ -96,10 +99,10 @@ def _pool_faults(pool: PoolSpec, volumes: list[str]) -> Iterator[Fault]:
             ("ssh",),
             f"has ports for {MAX_SSH_NODES} nodes, not {pool.max_nodes}. Remove it, or lower max_nodes.",
         )
-    yield from _sharing_faults(pool)
+    yield from _sharing_errors(pool)
 
 
-def _sharing_faults(pool: PoolSpec) -> Iterator[Fault]:
+def _sharing_errors(pool: PoolSpec) -> Iterator[Finding]:
     if pool.multi_node and pool.slots > 1:
         yield (
             ("slots",),
@@ -119,7 +122,7 @@ def _sharing_faults(pool: PoolSpec) -> Iterator[Fault]:
         )
 
 
-def stack_warnings(stack: StackSpec) -> Iterator[Fault]:
+def stack_warnings(stack: StackSpec) -> Iterator[Finding]:
     yield from team_warnings(stack)
     for key, pool in stack.pools.items():
         if pool.size is None:

@@ -38,7 +38,10 @@ class StackFile:
     def from_engine(
         project: Project, stack: str, config: Mapping[str, str], secret_keys: Collection[str] = ()
     ) -> "StackFile":
-        """The engine's values win, as they include `--config` and ESC. The file gives line numbers."""
+        """Load the settings that Pulumi passes to the program, which include `--config` and ESC.
+
+        The stack file is read for the line numbers in errors.
+        """
         try:
             written = StackFile.read(project, stack)
         except InputError:
@@ -81,7 +84,7 @@ class StackFile:
         return Problem(message, found.file, found.line, ".".join(map(str, full)))
 
     def foreign_problem(self, key: str, message: str) -> Problem:
-        """A fault at a key outside our namespace."""
+        """An error at a key outside `batchyard:`, such as one of azure-native's."""
         return replace(self.document.problem(("config", key), message), key=key)
 
 
@@ -94,7 +97,10 @@ def _secure_paths(value: Any, path: KeyPath) -> Iterator[KeyPath]:
 
 
 def _secret_values(given: dict[str, Any], written: Any) -> dict[str, str]:
-    """One secret makes the engine call the whole mapping secret. Only the file shows a plain one beside it."""
+    """The values under `secrets`, without any that the stack file has in plain text.
+
+    Pulumi marks the whole mapping secret if one value is, so only the file can show a plain value beside it.
+    """
     in_file = written if isinstance(written, dict) else {}
     plain = {name for name, value in in_file.items() if not isinstance(value, dict)}
     return {n: value for n, value in given.items() if value and isinstance(value, str) and n not in plain}

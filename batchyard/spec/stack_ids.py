@@ -1,4 +1,4 @@
-"""Values that name things in Azure: resource ids, addresses and moments."""
+"""Types for Azure resource ids, network addresses and dates."""
 
 import re
 from dataclasses import dataclass
@@ -46,7 +46,7 @@ def _arm_id(path: str, command: str) -> BeforeValidator:
             raise ValueError(
                 f"{describe(value)} is not an id like {shape}. `az {command} show --query id` prints it."
             )
-        # Azure's own spelling, since Pulumi compares ids letter by letter.
+        # Return the id in Azure's own letter case, since Pulumi's comparison of ids is case-sensitive.
         return shape.replace("*", "{}").format(match[1].lower(), *match.groups()[1:])
 
     return BeforeValidator(check)

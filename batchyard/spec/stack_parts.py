@@ -41,7 +41,7 @@ def _public_key(value: Any) -> str:
 
 
 class Principal(Model):
-    """Somebody in Entra ID."""
+    """A user, group or service principal in Entra ID."""
 
     id: Annotated[str, BeforeValidator(_check_guid), AfterValidator(str.lower)]
     """The object id (for a service principal, not the application id)."""
@@ -78,8 +78,8 @@ class NetworkSpec(Model):
     """The id of the resource group with the privatelink DNS zones that an existing subnet already uses."""
 
     @property
-    def place(self) -> str:
-        """What tells this network from another."""
+    def subnet_or_range(self) -> str:
+        """The existing subnet's id, or else the address range of the stack's own network."""
         return (self.subnet or self.address_space or DEFAULT_ADDRESS_SPACE).lower()
 
     @property

@@ -1,21 +1,22 @@
-"""Faults and warnings in a stack's people, network, secrets and budget."""
+"""Errors and warnings about a stack's people, network, secrets and budget."""
 
 from collections.abc import Iterator
 from datetime import UTC, datetime
 from ipaddress import IPv4Network
 
-from batchyard.spec.job_checks import Fault
+from batchyard.spec.job_checks import Finding
 from batchyard.spec.stack import StackSpec
 from batchyard.spec.stack_ids import PRIVATE_RANGES, ArmId
 from batchyard.spec.stack_parts import NetworkSpec
 
 OUR_TAGS = ("team", "tier", "stack")
 _DOCKER_BRIDGE = IPv4Network("172.17.0.0/16")
-_SPARE_ADDRESSES = 5 + 6  # Azure's own, and those of private endpoints
+# Azure reserves five addresses of a subnet, and six are kept for private endpoints.
+_SPARE_ADDRESSES = 5 + 6
 
 
-def team_faults(stack: StackSpec) -> Iterator[Fault]:
-    yield from _people_faults(stack)
+def team_errors(stack: StackSpec) -> Iterator[Finding]:
+    yield from _people_errors(stack)
     for name in stack.tags:
         if name.lower() in OUR_TAGS:
             yield ("tags", name), "Batchyard sets this tag itself. Remove it."
@@ -29,7 +30,7 @@ def team_faults(stack: StackSpec) -> Iterator[Fault]:
     if stack.network is None:
         return
     nodes = sum(pool.max_nodes for pool in stack.pools.values())
-    yield from ((("network", *path), message) for path, message in _network_faults(stack.network, nodes))
+    yield from ((("network", *path), message) for path, message in _network_errors(stack.network, nodes))
     for name, pool in stack.pools.items():
         if pool.ssh and not stack.network.public_ips:
             yield (
@@ -38,7 +39,7 @@ def team_faults(stack: StackSpec) -> Iterator[Fault]:
             )
 
 
-def _people_faults(stack: StackSpec) -> Iterator[Fault]:
+def _people_errors(stack: StackSpec) -> Iterator[Finding]:
     types: dict[str, str] = {}
     for key, people in (("deployers", stack.deployers), ("members", stack.members)):
         for name, principal in people.items():
@@ -49,7 +50,7 @@ def _people_faults(stack: StackSpec) -> Iterator[Fault]:
                 )
 
 
-def _network_faults(network: NetworkSpec, nodes: int) -> Iterator[Fault]:
+def _network_errors(network: NetworkSpec, nodes: int) -> Iterator[Finding]:
     if network.subnet and network.address_space:
         yield ("address_space",), "an existing subnet has its own addresses. Remove this, or subnet."
     if network.dns_zones and not network.subnet:
@@ -58,13 +59,13 @@ def _network_faults(network: NetworkSpec, nodes: int) -> Iterator[Fault]:
             "is for an existing subnet. The stack's own network gets its own zones: remove it.",
         )
     if not network.subnet:
-        yield from _space_faults(IPv4Network(network.place), nodes)
+        yield from _space_errors(IPv4Network(network.subnet_or_range), nodes)
     for index, text in enumerate(network.allow or []):
         if any(IPv4Network(text).overlaps(private) for private in PRIVATE_RANGES):
             yield ("allow", index), f"{text} is private, and storage's firewall takes public addresses only."
 
 
-def _space_faults(space: IPv4Network, nodes: int) -> Iterator[Fault]:
+def _space_errors(space: IPv4Network, nodes: int) -> Iterator[Finding]:
     key = ("address_space",)
     if not any(space.subnet_of(private) for private in PRIVATE_RANGES):
         yield key, f"{space} is not a private range. Use one like 10.20.0.0/16."
@@ -74,7 +75,7 @@ def _space_faults(space: IPv4Network, nodes: int) -> Iterator[Fault]:
         yield key, f"the upper half of {space} is too small for {nodes} node(s). Use a larger range."
 
 
-def team_warnings(stack: StackSpec) -> Iterator[Fault]:
+def team_warnings(stack: StackSpec) -> Iterator[Finding]:
     for key, people in (("deployers", stack.deployers), ("members", stack.members)):
         for name, principal in people.items():
             if stack.target == "azure" and principal.is_placeholder:

@@ -15,7 +15,7 @@ Bounds = Annotated[list[Annotated[float, Field(allow_inf_nan=False)]], Field(min
 
 
 def is_whole(value: Any) -> bool:
-    """Whether bash reads the value as a whole number, and as the one that it looks like."""
+    """Whether bash arithmetic reads the value as the whole number that it looks like. It reads 010 as octal."""
     return type(value) is int or (isinstance(value, str) and bool(re.fullmatch("0|-?[1-9][0-9]*", value)))
 
 
@@ -70,9 +70,9 @@ class EarlyStop(Model):
     policy: Literal["median"]
     """median."""
     grace: Count = 3
-    """How many values a trial reports before it is first judged."""
+    """How many values a trial reports before it is first checked."""
     every: Count = 1
-    """Judge it again after this many more."""
+    """How many more values it reports between checks."""
 
 
 class Sweep(Model):

@@ -19,7 +19,7 @@ SERVICES = {"blob": blobs.OPERATIONS, "file": files.OPERATIONS}
 
 _BODY_LIMITS = {"blob": 256 << 20, "file": 4 << 20}
 _MISSING = {"blob": "ContainerNotFound", "file": "ShareNotFound"}
-# Accepting these and ignoring them would pass for support.
+# Headers for features that are not implemented. They are refused, since ignoring them would look like support.
 _UNSUPPORTED_HEADERS = ("x-ms-meta-", "x-ms-copy-source", "x-ms-lease-", "x-ms-tags", "x-ms-structured-body")
 _UNSUPPORTED_QUERIES = ("snapshot", "sharesnapshot", "versionid")
 

@@ -22,7 +22,7 @@ from ..wire import ApiError, http_time, not_implemented
 from .call import Call, element, etag, listing, name_element, version_headers
 from .links import is_file, link_target, send_link, stored_status
 
-# Makes checking a condition and acting on it one step.
+# Held while a request checks its ETag condition and acts on it, so that the two are atomic.
 _changing = threading.Lock()
 
 
@@ -65,7 +65,7 @@ def _check_conditions(call: Call, status: os.stat_result | None) -> None:
 
 
 def _staging(call: Call) -> Path:
-    """Beside the containers, so that no mount shows unfinished uploads."""
+    """The folder for unfinished uploads. It is outside the containers, so that no mount shows them."""
     return make_under(call.root.parent, ".staging")
 
 

@@ -42,7 +42,7 @@ class Call:
 
 
 def etag(status: os.stat_result) -> str:
-    """Changes with every write, also one that a task makes through its mount."""
+    """A file's ETag. It changes with every write, including one that a task makes through its mount."""
     return f'"0x{status.st_mtime_ns:X}{status.st_ino & 0xFFFF:04X}{status.st_size:X}"'
 
 
@@ -55,7 +55,7 @@ def element(name: str, text: object) -> str:
 
 
 def name_element(name: str) -> str:
-    """XML cannot carry control characters, and a task can put them in a name."""
+    """The XML element for a name. One with control characters is encoded, since XML cannot hold them."""
     encoded = f'<Name Encoded="true">{quote(name, errors="replace")}</Name>'
     return element("Name", name) if name.isprintable() else encoded
 

@@ -58,7 +58,7 @@ def _locate(call: Call, path: str) -> Path:
 
 
 def _as_written(root: Path, names: list[str]) -> Path | None:
-    """The usual case, found cheaply: it exists in this very spelling, and no link is on the way."""
+    """Whether the path exists in exactly this letter case, with no link on the way. It is the usual case, and quick."""
     found = str(root)
     try:
         for name in names:

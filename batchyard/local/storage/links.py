@@ -19,7 +19,7 @@ _MOUNTS = "/mnt/batch/tasks/fsmounts"
 
 
 def stored_status(path: Path) -> os.stat_result | None:
-    """Of a link itself, a file or a directory. None for anything else, and for what has gone."""
+    """The `lstat` of a link, a file or a directory. None for anything else, or if the path has gone."""
     try:
         status = path.lstat()
     except OSError:
@@ -36,9 +36,10 @@ def is_directory(path: Path) -> bool:
 
 
 def link_target(root: Path, link: Path) -> bytes:
-    """What the task wrote, unless it looked through a mount, which is itself a link here.
+    """A link's target, as it would read on Azure.
 
-    Such a target names our folder <storage>/<account>/<service>/<name>, where on Azure it would name the mount.
+    Local mounts are links themselves. A task that resolves a path therefore gets our folder
+    <storage>/<account>/<service>/<name>, where on Azure it would get the mount's path.
     """
     written, root = str(link.readlink()), root.resolve()
     folder = link.parent.resolve()
@@ -53,7 +54,7 @@ def link_target(root: Path, link: Path) -> bytes:
 
 
 def share_link(target: bytes) -> bytes:
-    """The Minshall+French format."""
+    """The content of the file that stands for a link on a share, in the Minshall+French (mfsymlinks) format."""
     digest = hashlib.md5(target, usedforsecurity=False).hexdigest().encode()
     return (b"XSym\n%04d\n%s\n%s\n" % (len(target), digest, target)).ljust(SHARE_LINK_SIZE)[:SHARE_LINK_SIZE]
 
