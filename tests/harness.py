@@ -3,8 +3,12 @@
 With BATCHYARD_LIVE=1 the tests marked `live` deploy to the Azure subscription that you are signed in to.
 """
 
+import fcntl
+import hashlib
 import json
 import os
+import re
+import shutil
 import subprocess
 import sys
 import time
@@ -15,14 +19,26 @@ import psutil
 from ruamel.yaml import YAML
 
 from batchyard import Workspace
+from batchyard.api.project.deployment import read_deployment
 from batchyard.api.project.local_backend import LocalBackend
 from batchyard.api.project.scaffold import init_project
+from batchyard.cloud.clients import Clients
 from batchyard.spec.project import Project
+from batchyard.spec.stack_file import StackFile
 
 REPOSITORY = Path(__file__).parents[1]
 LIVE = os.environ.get("BATCHYARD_LIVE") == "1"
 PATIENCE = int(os.environ.get("BATCHYARD_TEST_PATIENCE", 2400 if LIVE else 300))
 CPU = {"vm_size": "Standard_D4ds_v5", "max_nodes": 2, "mounts": ["scratch"]}
+# The files that a deployment leaves in a project, less the local cloud's credentials, port and locks.
+DEPLOYED = ("Pulumi.yaml", "stacks", ".batchyard/state", ".batchyard/cloud")
+NOT_COPIED = shutil.ignore_patterns("token", "*.pem", "port", "server.*", "*.lock", "python")
+
+
+def gpus_on_this_machine():
+    if not shutil.which("nvidia-smi"):
+        return 0
+    return subprocess.run(["nvidia-smi", "-L"], capture_output=True, text=True).stdout.count("GPU ")
 
 
 def gated(gate, before="echo started", after="echo finished"):
@@ -31,11 +47,12 @@ def gated(gate, before="echo started", after="echo finished"):
     return {"command": f"{before}\n{wait}\n{after}", "inputs": {"gates": "scratch"}}
 
 
-def eventually(check, seconds=PATIENCE):
-    limit = time.monotonic() + seconds
+def eventually(check, seconds=PATIENCE, *, longest_pause=0.5):
+    """The first true value of `check()`. To catch a state that soon passes, give a shorter pause."""
+    limit, pause = time.monotonic() + seconds, 0.05
     while not (result := check()):
         assert time.monotonic() < limit, "the condition never held"
-        time.sleep(0.15)
+        time.sleep(pause := min(pause * 1.3, longest_pause))
     return result
 
 
@@ -54,11 +71,33 @@ def processes_under(folder):
     ]
 
 
+def copy_deployment(source, target):
+    for path in DEPLOYED:
+        (target / path).parent.mkdir(parents=True, exist_ok=True)
+        if (source / path).is_dir():
+            shutil.copytree(
+                source / path, target / path, symlinks=True, ignore=NOT_COPIED, dirs_exist_ok=True
+            )
+        else:
+            shutil.copy(source / path, target / path)
+
+
+def checked(done, code, job_traceback):
+    """A finished command that has the exit code `code`, unless that is None, and that did not crash."""
+    done.output = done.stdout + done.stderr
+    assert code is None or done.returncode == code, done.output
+    crash = r'File ".*/batchyard/(cli|api|cloud)/' if job_traceback else "Traceback"
+    assert not re.search(crash, done.output), done.output
+    return done
+
+
 class Site:
+    """With `warm`, commands skip Python's start-up, which benchmarks must not. `deployments` is for `deploy`."""
+
     program = (sys.executable, "-P", "-m", "batchyard")
 
-    def __init__(self, root, *, live=False):
-        self.root, self.live = root, live
+    def __init__(self, root, *, live=False, warm=False, deployments=None):
+        self.root, self.live, self.warm, self.deployments = root, live, warm, deployments
         self.stack = "demo" if live else "local"
         self.project = Project(root)
         self.cloud = LocalBackend(self.project).cloud
@@ -73,7 +112,7 @@ class Site:
             self.config |= {"target": "azure", "location": location, "team": f"test-{uuid.uuid4().hex[:6]}"}
         self.env = {k: v for k, v in os.environ.items() if not k.startswith("PULUMI_")}
         self.env.setdefault("BATCHYARD_LOCAL_CLOCK", "600")
-        self._connected = False
+        self._connected, self._read = False, {}
         self.stack_file.unlink()
         self.configure()
 
@@ -97,7 +136,8 @@ class Site:
             self.configure(jobs=[*self.config.get("jobs", []), name])
         return folder
 
-    def run(self, *command, code=0, **options):
+    def run(self, *command, code=0, job_traceback=False, **options):
+        """Run any program. Pass `job_traceback` if it shows the log of a job that raised an exception."""
         done = subprocess.run(
             command,
             cwd=self.root,
@@ -107,12 +147,19 @@ class Site:
             timeout=PATIENCE * 2,
             **options,
         )
-        done.output = done.stdout + done.stderr
-        assert code is None or done.returncode == code, done.output
-        assert "Traceback" not in done.output or "wait" in command or "logs" in command, done.output
-        return done
+        return checked(done, code, job_traceback)
+
+    def python(self, program, *arguments, code=0, job_traceback=False, **options):
+        """Like `python -c`, with Batchyard imported already. To test imports or start-up, use `run`."""
+        from warm_python import run_python  # benchmarks import this module without tests/ on their path
+
+        options |= {"cwd": self.root, "env": self.env, "timeout": PATIENCE * 2}
+        return checked(run_python(program, list(map(str, arguments)), **options), code, job_traceback)
 
     def batchyard(self, *arguments, **options):
+        same_python = self.program == Site.program and self.env.get("PYTHONPATH") == os.getenv("PYTHONPATH")
+        if self.warm and same_python and options.keys() <= {"code", "input", "job_traceback"}:
+            return self.python("from batchyard.cli.main import main; main()", *arguments, **options)
         return self.run(*self.program, *map(str, arguments), **options)
 
     def json(self, *arguments, **options):
@@ -140,6 +187,30 @@ class Site:
     def up(self, *arguments):
         return self.pulumi("up", "--yes", "--skip-preview", *arguments).output
 
+    def deploy(self):
+        """Like a first `up`, but Pulumi deploys these settings once in a test run, and later projects get a copy.
+
+        A copy holds nothing of the test's own files, so submit jobs afterwards, or use `up`.
+        """
+        seeded = any("seed" in volume for volume in self.config["volumes"].values())
+        assert not (self._connected or seeded or self.config.get("jobs")), "this stack cannot be a copy"
+        if self.live or not self.deployments:
+            self.up()
+            return
+        settings = json.dumps([self.stack, self.config], sort_keys=True)
+        kept = self.deployments / hashlib.sha256(settings.encode()).hexdigest()[:16]
+        with kept.with_suffix(".lock").open("w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            if kept.exists():
+                copy_deployment(kept, self.root)
+            else:
+                self.up()
+                self.cloud.stop()
+                copy_deployment(self.root, draft := kept.with_suffix(".draft"))
+                draft.rename(kept)
+                self._connected = False
+        self.connect()
+
     def refused(self, *arguments):
         done = self.pulumi(*(arguments or ("up", "--yes", "--skip-preview")), code=None)
         assert done.returncode != 0, done.output
@@ -157,7 +228,19 @@ class Site:
     def workspace(self):
         if self.live:
             os.environ["PULUMI_BACKEND_URL"] = self.env["PULUMI_BACKEND_URL"]
-        return Workspace.open(self.stack, project=self.root)
+        if self.live or not self.warm:
+            return Workspace.open(self.stack, project=self.root)
+        # `Workspace.open` starts Pulumi to read its state. Here that is done only when the state has changed.
+        stack, project = self.stack, Project.find(self.root)
+        state = (
+            stack,
+            *(file.read_bytes() for file in self.root.glob(".batchyard/state/.pulumi/stacks/*/*.json")),
+        )
+        if state not in self._read:
+            self._read = {state: read_deployment(project, stack)}
+        found = self._read[state]
+        clients = Clients(found.connection, project)
+        return Workspace(clients, found.declared_runs, project, lambda: StackFile.read(project, stack))
 
     def submit(self, name, spec, files=None, **options):
         self.job(name, spec, files, declare=False)

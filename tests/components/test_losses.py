@@ -63,7 +63,7 @@ def assert_refused(reasons, expected):
 def test_names_outlast_a_rename_while_anything_has_them(deployed, renamed, missing):
     names, _, reasons = compare(replace(deployed, **dict.fromkeys(missing)), **{renamed: "new"})
     assert (names.account, names.prefix, reasons) == (BORN.account, BORN.prefix, [])
-    assert "group" in missing or names.resource_group == BORN.resource_group
+    assert names.resource_group == BORN.resource_group
 
 
 def test_a_rename_leaves_the_guard_unchanged(deployed):

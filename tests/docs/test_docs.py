@@ -66,8 +66,10 @@ def test_the_reference_explains_every_key():
 
 
 def test_links_lead_somewhere():
+    links = {page: re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()) for page in PAGES}
+    assert sum(map(len, links.values())) > 20
     for page in PAGES:
-        for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        for path, anchor in links[page]:
             target = page.parent / path if path else page
             assert target.exists(), (page.name, path)
             headings = re.findall(r"^#+ (.*)", target.read_text(), re.M) if anchor else [""]
@@ -104,7 +106,9 @@ def test_yaml_is_valid(page, text, tmp_path):
 
 
 def test_examples_name_a_schema_that_accepts_them_and_rejects_a_typo():
-    for path in [*REPOSITORY.glob("jobs/*/job.yaml"), *REPOSITORY.glob("stacks/Pulumi.*.yaml")]:
+    jobs, stacks = (list(REPOSITORY.glob(files)) for files in ("jobs/*/job.yaml", "stacks/Pulumi.*.yaml"))
+    assert jobs and stacks
+    for path in jobs + stacks:
         schema = json.loads((path.parent / re.search(r"\$schema=(\S+)", path.read_text())[1]).read_text())
         data = read_document(path).data
         jsonschema.validate(data, schema)
@@ -113,14 +117,14 @@ def test_examples_name_a_schema_that_accepts_them_and_rejects_a_typo():
             jsonschema.validate(data, schema)
 
 
-def test_the_shell_completes_commands_and_options(site):
+def test_the_shell_completes_commands_and_options(offline):
     def complete(line):
-        site.env |= {
+        offline.env |= {
             "_BATCHYARD_COMPLETE": "complete_bash",
             "COMP_WORDS": line,
             "COMP_CWORD": str(line.count(" ")),
         }
-        return site.batchyard().stdout.split()
+        return offline.run(*offline.program).stdout.split()
 
     assert complete("batchyard su") == ["submit"]
     assert complete("batchyard logs --ra") == ["--rank"]

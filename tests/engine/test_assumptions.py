@@ -1,7 +1,7 @@
 """What Azure does not document. Locally these hold by construction; with BATCHYARD_LIVE=1 they settle it."""
 
 import pytest
-from harness import CPU, LIVE, eventually, gated
+from harness import CPU, LIVE, eventually, gated, gpus_on_this_machine
 
 pytestmark = pytest.mark.live
 
@@ -44,4 +44,5 @@ def test_exit_conditions_let_trials_go_on_and_then_end_the_job(shared):
 def test_the_default_image_gives_a_t4_job_its_gpu_in_a_container(shared):
     live = {"image": "nvidia/cuda:12.8.0-base-ubuntu24.04", "setup": "nvidia-smi"} if LIVE else {}
     run = shared.finish("gpu", {"pool": "gpu", "command": "echo gpus=$BATCHYARD_GPUS", **live})
-    assert "gpus=1" in run.logs() or (not LIVE and "nvidia-smi finds 0" in run.logs())
+    has_gpu = LIVE or gpus_on_this_machine() > 0
+    assert (run.log_tail(1), "nvidia-smi finds 0" in run.logs()) == (f"gpus={int(has_gpu)}", not has_gpu)

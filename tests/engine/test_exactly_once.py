@@ -5,7 +5,6 @@ import shutil
 import signal
 import socket
 import subprocess
-import sys
 import threading
 from dataclasses import replace
 from http.server import BaseHTTPRequestHandler, HTTPServer
@@ -61,15 +60,16 @@ def deploy(site):
 
 def test_a_submission_killed_after_any_request_is_finished_by_the_next(shared):
     shared.finish("count", counting(2))
-    workspace = shared.workspace()
+    workspace, reasons = shared.workspace(), set()
     for writes in range(1, 40):
-        if shared.run(sys.executable, "-c", DYING_SUBMIT, str(writes), code=None).returncode == 0:
+        if (code := shared.python(DYING_SUBMIT, writes, code=None).returncode) == 0:
             break
+        assert code == 9
         if any(job["onAllTasksComplete"] == "noaction" for job in stack_jobs(workspace.clients).values()):
             unstarted = [
                 info for info in workspace.runs(state="queued").infos() if info.tasks == {"queued": 2}
             ]
-            assert {info.reason for info in unstarted} <= {"its submission has not finished"}
+            reasons |= {info.reason for info in unstarted}
             workspace.submit("count", {"tally": str(writes)})  # else its last request had gone through
         workspace.wait(workspace.current_runs())
         lines = tally(shared, str(writes))
@@ -77,6 +77,7 @@ def test_a_submission_killed_after_any_request_is_finished_by_the_next(shared):
         assert sorted(lines) == [f"{run} trial-0", f"{run} trial-1"]
         assert workspace.run(run).state == "succeeded"
     assert 8 < writes < 39
+    assert reasons == {"its submission has not finished"}
     eventually(lambda: not stack_jobs(workspace.clients, unfinished=True))
 
 
@@ -112,6 +113,10 @@ def test_two_submissions_at_once_run_no_trial_twice(shared):
     assert [rival.wait() for rival in rivals] == [0, 0]
     shared.cloud.inject("clear")
     runs = shared.workspace().runs(job="twice")
+    assert len(runs) in (
+        1,
+        2,
+    )  # the later submission adopts the run, or makes its own if that one is complete
     assert sorted(tally(shared, "twice")) == sorted(f"{run.id} trial-{n}" for run in runs for n in range(6))
 
 
@@ -186,13 +191,13 @@ def test_an_unreachable_account_counts_as_gone_only_if_the_management_api_says_s
 
 
 def test_a_killed_up_is_finished_by_the_next_and_destroy_survives_deletions_by_hand(site):
-    site.up()
+    site.deploy()
     site.job("count", counting(6))
     clients = site.workspace().clients
     site.cloud.inject("latency", seconds=0.2)
     command = ["pulumi", "up", "--yes", "--skip-preview", "--non-interactive"]
     up = subprocess.Popen(command, cwd=site.root, env=site.env, stdout=subprocess.DEVNULL)
-    eventually(lambda: stack_jobs(clients))
+    eventually(lambda: stack_jobs(clients), longest_pause=0.15)
     for process in [psutil.Process(up.pid), *psutil.Process(up.pid).children(recursive=True)]:
         os.kill(process.pid, signal.SIGKILL)
     up.wait()

@@ -60,11 +60,12 @@ def test_a_sweep_ranks_its_trials_goes_on_past_a_failure_and_keeps_to_parallel(s
         "sweep": sweep([3, "NaN", 0, 1, 2, 4], parallel=2),
     }
     spec["outputs"] = {"lanes": {"path": "scratch/lanes", "shared": True}, "books": "scratch/books"}
-    shared.batchyard("wait", "--pools", code=None)
-    run, most = shared.submit("tune", spec), 0
-    while not run.info().finished:
-        most = max(most, shared.workspace().pools()[0].target_nodes)
-    assert most == 1  # two slots are enough
+    shared.workspace().wait_for_pools()
+    run, workspace, targets = shared.submit("tune", spec), shared.workspace(), []
+    eventually(
+        lambda: targets.append(workspace.pools()[0].target_nodes) or run.info().finished, longest_pause=0.15
+    )
+    assert max(targets) == 1  # two slots are enough
     info = run.info()
     assert (info.state, info.tasks, info.reason) == (
         "succeeded",
@@ -276,7 +277,7 @@ def test_code_from_git_is_pinned_to_a_commit(shared, tmp_path):
 
 
 def test_a_connection_file_needs_no_pulumi_and_survives_a_replaced_pool(site, tmp_path):
-    site.up()
+    site.deploy()
     (file := site.root / "team.json").write_text(site.pulumi("stack", "output", "connection").stdout)
     assert not re.search("key|token|password", file.read_text(), re.I)
     site.job("long", gated("go", before="echo started in $AZ_BATCH_POOL_ID"), declare=False)

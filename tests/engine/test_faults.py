@@ -67,13 +67,6 @@ def test_a_failed_start_task_shows_its_stderr_and_stops_billing_at_the_deadline(
     assert "no such package" in shared.batchyard("nodes", "--start-log", "broken").stdout
 
 
-def test_a_waiting_run_says_that_the_pool_is_scaling_up_and_when(shared):
-    shared.workspace().wait_for_pools()
-    found = shared.submit("soon", {"pool": "plain", "command": "sleep 1"}).why()
-    assert found.cause in ("scaling_up", "running")  # on a slow machine the node may have come already
-    assert found.cause == "running" or "next autoscale evaluation is due by" in found.evidence[-1]
-
-
 @pytest.mark.parametrize(
     ("spec", "cause", "evidence"),
     [
@@ -150,7 +143,7 @@ def test_tasks_too_large_for_one_request_are_split_by_size(shared):
 def test_the_checkpoint_example_ends_the_same_after_a_preemption(shared):
     calm = shared.finish("checkpoint")
     run = shared.workspace().submit("checkpoint")
-    eventually(lambda: "epoch 3 " in run.logs())
+    eventually(lambda: "epoch 3 " in run.logs(), longest_pause=0.15)
     shared.cloud.inject("preempt", **shared.workspace().batch_ids("run", run.id))
     info = run.wait()
     assert (info.state, info.attempts, info.preemptions) == ("succeeded", 2, 1)

@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from harness import CPU
+from harness import CPU, gpus_on_this_machine
 
 AWKWARD = "a 'b' \"c\" $HOME `id` $(id) \\ * \n; é"
 SHOW_ENV = "import json, os, sys; print(json.dumps({'argv': sys.argv[1:], **os.environ}))"
@@ -61,7 +61,7 @@ def deploy(site):
         )
     site.job("wants-gpu", {"command": "echo $BATCHYARD_GPUS", "pool": "gpu"})
     assert "start_task of pool 'cpu' is skipped" in site.up()
-    site.batchyard("wait", code=1)
+    site.batchyard("wait", code=1, job_traceback=True)
 
 
 @pytest.fixture
@@ -159,4 +159,5 @@ def test_a_fixed_pool_keeps_its_node_and_a_missing_gpu_is_a_notice_here(shared, 
     pool = next(pool for pool in shared.workspace().pools() if pool.name == "gpu")
     assert (pool.vm_size, pool.spot, pool.nodes) == ("Standard_NC4as_T4_v3", True, {"idle": 1})
     assert run("wants-gpu").state == "succeeded"
-    assert run("wants-gpu").logs() == "1\n" or "nvidia-smi finds 0" in run("wants-gpu").logs()
+    log, has_gpu = run("wants-gpu").logs(), gpus_on_this_machine() > 0
+    assert (log.splitlines()[-1], "nvidia-smi finds 0" in log) == (str(int(has_gpu)), not has_gpu)

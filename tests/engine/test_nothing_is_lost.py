@@ -8,11 +8,11 @@ By default one seed goes once through every command. For a longer search:
 import os
 import random
 import subprocess
-from contextlib import suppress
+from contextlib import closing, suppress
 
 import psutil
 import pytest
-from harness import CPU, PATIENCE, eventually, gated
+from harness import CPU, PATIENCE, Site, gated
 
 SEEDS = os.environ.get("BATCHYARD_MODEL_SEEDS", "81").split()
 ROUNDS = int(os.environ.get("BATCHYARD_MODEL_ROUNDS", 1))
@@ -60,8 +60,8 @@ STOPPING = {
 class Model:
     """What must be there. It looks at the local cloud's disk, so it does not rest on Pulumi's state."""
 
-    def __init__(self, site, seed):
-        self.site, self.random, self.step = site, random.Random(seed), 0
+    def __init__(self, site, chance):
+        self.site, self.random, self.step = site, chance, 0
         self.files, self.runs, self.unfinished = {}, set(), None
         self.was_killed = False
 
@@ -112,7 +112,8 @@ class Model:
         done = self.run(command)
         self.check()
         if edits is not HARMLESS and not allowed:
-            assert done is None or (done.returncode != 0 and " would " in done.stdout), done.stdout
+            if command not in ("refresh", "killed up"):  # these give no verdict on the edit
+                assert (done.returncode != 0, " would " in done.stdout) == (True, True), done.stdout
             self.site.config = before
             self.site.configure()
             return True
@@ -169,19 +170,32 @@ class Model:
         return True
 
 
-@pytest.mark.parametrize("seed", SEEDS)
-def test_every_file_and_run_survives_unless_its_loss_was_allowed(site, seed):
+def walk(site, chance, commands):
+    """Deploy a stack and use up `commands` on it. False if a kill has left it needing repair by hand."""
     volumes = {"scratch": {"type": "share"}, "archive": {"type": "blob"}}
     site.configure(volumes=volumes, pools={"cpu": CPU}, location="westus2", discard=[])
     site.job("declared", {"command": "true"})
     site.up()
-    model = Model(site, seed)
+    model = Model(site, chance)
     model.runs = set(site.run_ids())
     site.workspace().run("declared").wait(PATIENCE)
     model.stock()
 
-    commands = [command for _ in range(ROUNDS) for command in model.random.sample(COMMANDS, len(COMMANDS))]
-    if all(map(model.take_step, commands)) and model.settle(model.run("up")):
-        site.open_gate("end")
-        run = site.workspace().run(model.unfinished)
-        assert eventually(lambda: (info := run.info()).finished and info).state == "succeeded"
+    while commands:
+        if not model.take_step(commands.pop(0)):
+            return False
+    if not model.settle(model.run("up")):
+        return False
+    site.open_gate("end")
+    assert site.workspace().run(model.unfinished).wait(PATIENCE).state == "succeeded"
+    return True
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_every_file_and_run_survives_unless_its_loss_was_allowed(site, tmp_path, seed):
+    chance = random.Random(seed)
+    commands = [command for _ in range(ROUNDS) for command in chance.sample(COMMANDS, len(COMMANDS))]
+    finished = walk(site, chance, commands)
+    while not finished:  # the remaining commands get a new stack, so that none goes unchecked
+        with closing(Site(tmp_path / f"{len(commands)} left", warm=True)) as fresh:
+            finished = walk(fresh, chance, commands)

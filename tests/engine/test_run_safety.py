@@ -147,7 +147,7 @@ def kill_up_when(site, condition):
     site.cloud.inject("latency", seconds=0.3)
     command = ["pulumi", "up", "--yes", "--skip-preview", "--non-interactive"]
     up = subprocess.Popen(command, cwd=site.root, env=site.env, stdout=subprocess.DEVNULL)
-    eventually(condition)
+    eventually(condition, longest_pause=0.15)
     for process in [*psutil.Process(up.pid).children(recursive=True), up]:
         process.kill()
     up.wait()

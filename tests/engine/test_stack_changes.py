@@ -38,7 +38,7 @@ def test_changing_mounts_moves_the_unfinished_run_and_leaves_the_finished_one(si
 
 @pytest.mark.live
 def test_edits_that_would_delete_data_are_refused(site, tmp_path):
-    site.up()
+    site.deploy()
     (tmp_path / "precious").write_text("data")
     site.batchyard("upload", tmp_path / "precious", "scratch/")
     before, config = [r["urn"] for r in site.state()], dict(site.config)
@@ -65,7 +65,7 @@ def test_edits_that_would_delete_data_are_refused(site, tmp_path):
 
 @pytest.mark.live
 def test_a_pool_grows_from_zero_and_returns_and_the_results_stay(site):
-    site.up()
+    site.deploy()
     (pool,) = site.json("status")["pools"]
     assert (pool["nodes"], pool["target_nodes"]) == ({}, 0)
 

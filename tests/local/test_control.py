@@ -29,7 +29,8 @@ def busy(cloud):
     azure.task(
         "t", f"test -e {seen} && exec python3 -m pip --version; touch {seen}; sleep 600 & echo $$ $!; wait"
     )
-    return azure, azure.printed_pids("t")
+    script, child = azure.printed_pids("t")
+    return azure, [script, child]
 
 
 def test_control_imports_only_the_standard_library():

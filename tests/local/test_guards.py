@@ -44,7 +44,8 @@ def test_no_path_leads_out_of_a_task_or_a_node(azure, tmp_path, owner):
     for path in ("link/outside", *spellings(os.path.relpath(outside, working))):
         response = azure.request("GET", "batch", f"{files}/wd/{path}", params={"api-version": "1"})
         assert (response.status_code, response.json()["code"]) == (400, "InvalidUri")
-    listed = azure.batch.list_node_files("pool", place.node_id, recursive=True)
+    listed = list(azure.batch.list_node_files("pool", place.node_id, recursive=True))
+    assert [file.name for file in listed if file.name.endswith("stdout.txt")]
     assert not [file.name for file in listed if "link" in file.name]
 
 

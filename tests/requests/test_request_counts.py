@@ -53,6 +53,13 @@ def add_history(workspace, count):
     each(add, range(count))
 
 
+def test_a_waiting_run_says_that_the_pool_is_scaling_up_and_when(shared):
+    """This is here because no node comes on this stack, so the run is sure to be waiting."""
+    found = shared.workspace().run("declared").why()
+    assert found.cause == "scaling_up"
+    assert "next autoscale evaluation is due by" in found.evidence[-1]
+
+
 def test_an_unchanged_preview_only_looks_for_what_an_interrupted_command_left(shared):
     with counting(shared) as counts:
         shared.pulumi("preview", "--expect-no-changes")

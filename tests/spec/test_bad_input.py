@@ -24,21 +24,21 @@ BOMB = "a: &a [x,x,x,x,x,x,x,x,x]\n" + "".join(
 )
 
 
-def write(site, job="command: echo hi\n", stack=STACK):
-    for path in [*site.root.glob("stacks/*"), *site.root.glob("jobs/*/job.yaml")]:
+def write(offline, job="command: echo hi\n", stack=STACK):
+    for path in [*offline.root.glob("stacks/*"), *offline.root.glob("jobs/*/job.yaml")]:
         path.unlink()
-    site.stack_file.write_text(stack)
-    (site.root / "jobs/train").mkdir(exist_ok=True)
-    (site.root / "jobs/train/job.yaml").write_bytes(job if isinstance(job, bytes) else job.encode())
+    offline.stack_file.write_text(stack)
+    (offline.root / "jobs/train").mkdir(exist_ok=True)
+    (offline.root / "jobs/train/job.yaml").write_bytes(job if isinstance(job, bytes) else job.encode())
 
 
 @pytest.fixture
-def load(site, monkeypatch):
-    monkeypatch.chdir(site.root)
+def load(offline, monkeypatch):
+    monkeypatch.chdir(offline.root)
 
     def run(*args, **files):
-        write(site, *args, **files)
-        return check_stack(site.project, StackFile.read(site.project, "local"), every_job=True)
+        write(offline, *args, **files)
+        return check_stack(offline.project, StackFile.read(offline.project, "local"), every_job=True)
 
     return run
 
@@ -167,15 +167,15 @@ def test_more_processes_than_gpus_is_refused_with_both_numbers(load):
         )
 
 
-def test_validate_reports_every_fault_at_once(site):
-    write(site, "command: x\nretrys: 1\ndeadline: soon", STACK.replace("[data]", "[date]"))
-    done = site.batchyard("validate", code=2)
+def test_validate_reports_every_fault_at_once(offline):
+    write(offline, "command: x\nretrys: 1\ndeadline: soon", STACK.replace("[data]", "[date]"))
+    done = offline.batchyard("validate", code=2)
     assert [line.split(": ")[1] for line in done.stderr.splitlines()] == [
         "stacks/Pulumi.local.yaml:10",
         "jobs/train/job.yaml:3",
         "jobs/train/job.yaml:2",
     ]
-    assert not site.project.work_folder.exists()
+    assert not offline.project.work_folder.exists()
 
 
 def test_an_unknown_size_and_a_short_idle_time_are_warnings(load):
@@ -197,10 +197,10 @@ def test_logs_on_a_blob_volume_are_a_warning(load):
     assert (warning.line, "an open file is invisible" in warning.message) == (4, True)
 
 
-def test_validate_refuses_code_that_a_preview_would(site):
-    write(site)
-    (site.root / "jobs/train/data").symlink_to("absent")
-    assert "jobs/train/data: No such file" in site.batchyard("validate", code=2).stderr
+def test_validate_refuses_code_that_a_preview_would(offline):
+    write(offline)
+    (offline.root / "jobs/train/data").symlink_to("absent")
+    assert "jobs/train/data: No such file" in offline.batchyard("validate", code=2).stderr
 
 
 CLEAN = (

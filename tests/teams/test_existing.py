@@ -56,7 +56,7 @@ def test_two_stacks_share_an_account_and_each_destroy_takes_only_its_own(site):
 
 
 def test_the_stacks_own_account_can_be_kept_and_is_not_swapped_unawares(site):
-    site.up()
+    site.deploy()
     (own,), (pool,) = in_cloud(site, "BatchAccount"), in_cloud(site, ":Pool")
     other = provide(site, "batch-account", "other")["id"]
     site.configure(existing={"batch_account": other})

@@ -85,7 +85,7 @@ def test_dev_gives_each_person_one_set_of_roles_and_a_refresh_changes_nothing(si
     ((scope, budget),) = in_cloud(site, "Budget").items()
     assert (budget["amount"], len(budget["notifications"])) == (500, 4)
     assert scope.startswith(next(iter(in_cloud(site, "ResourceGroup"))))
-    assert "no changes were expected" not in site.pulumi("preview", "--refresh", "--expect-no-changes").output
+    site.pulumi("preview", "--refresh", "--expect-no-changes")
 
 
 def test_a_demo_switches_itself_off_and_goes_wholly(site):
@@ -118,7 +118,7 @@ def test_a_demo_switches_itself_off_and_goes_wholly(site):
     assert run.wait(120).state == "failed"
     workspace = site.workspace()
     eventually(lambda: (pool := workspace.pools()[0]).target_nodes == 0 and not pool.nodes)
-    assert "expired" in site.batchyard("submit", "ridge", code=None).stderr
+    assert "expired" in site.batchyard("submit", "ridge", code=2).stderr
     assert "This stack expired" in site.pulumi("up", "--yes").output
     site.pulumi("destroy", "--yes", "--skip-preview")
     assert in_cloud(site) == {}

@@ -37,4 +37,6 @@ def test_ticks_are_round():
 
 @given(st.lists(st.floats(), min_size=1))
 def test_any_floats_land_inside_the_frame(values):
-    assert all(52 <= x <= 484 and 10 <= y <= 166 for _, x, y in vertices(draw(values)))
+    drawn = vertices(draw(values))
+    assert bool(drawn) == any(map(math.isfinite, values))
+    assert all(52 <= x <= 484 and 10 <= y <= 166 for _, x, y in drawn)

@@ -8,6 +8,7 @@ from types import SimpleNamespace
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from memory_store import Memory
 
 from batchyard.api.html import html_table
 from batchyard.api.runs.metrics import parse_series
@@ -20,41 +21,9 @@ from batchyard.cli.render import show_tasks
 from batchyard.cloud.data.links import Volumes
 from batchyard.cloud.data.transfer import IncompleteDownload, RemoteFile, download
 from batchyard.cloud.records.models import RunRecord
-from batchyard.cloud.services.store import CHUNK, Entry, Store
 from batchyard.errors import InputError
 from batchyard.notices import warn
 from batchyard.report.results import sweep_results
-
-
-class Memory(Store):
-    """A container whose bytes are files, and whose strings are links."""
-
-    def __init__(self, files):
-        self.files = files
-
-    def stat(self, path):
-        if (content := self.files.get(path)) is not None:
-            return Entry(path, len(content), "1", "link" if isinstance(content, str) else "file")
-        return None
-
-    def walk(self, path):
-        return [self.stat(name) for name in self.files if name.startswith(f"{path}/".lstrip("/"))]
-
-    def has_folder(self, path):
-        return bool(self.walk(path))
-
-    def read(self, path, offset=0, length=CHUNK):
-        content = self.files.get(path)
-        return content and (content.encode() if isinstance(content, str) else content)[offset:][:length]
-
-    def write(self, path, content, size=None):
-        self.files[path] = content
-
-    def create(self, path, content):
-        self.files.setdefault(path, content)
-
-    def delete(self, path):
-        del self.files[path]
 
 
 @pytest.mark.parametrize(

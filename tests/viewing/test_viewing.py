@@ -52,7 +52,7 @@ def deploy(site):
     }
     (site.job("staged", {"steps": steps}) / "events").write_bytes(events([9, 8]))
     site.up()
-    site.batchyard("wait", "curves", "staged", code=None)
+    site.batchyard("wait", "curves", "staged")
 
 
 def events(values, first_step=0):
