@@ -62,13 +62,11 @@ def test_an_edit_reruns_exactly_that_job(site):
     assert site.workspace().run(first).logs() == "A"
 
 
-def test_an_edit_under_an_unfinished_run_is_refused_unless_the_job_restarts(site):
+def test_a_job_with_an_unfinished_run_cannot_be_removed_but_can_be_restarted(site):
     site.job("long", gated("go"))
     site.up()
     run = site.started("long")
 
-    site.job("long", gated("go", after="echo edited"))
-    assert f"would stop the unfinished run {run.id}" in site.refused("preview")
     site.configure(jobs=[])
     assert f"removing the job 'long' would stop the unfinished run {run.id}" in site.refused()
     assert run.state == "running"

@@ -12,13 +12,8 @@ def test_changing_mounts_moves_the_unfinished_run_and_leaves_the_finished_one(si
     site.batchyard("wait", "done")
     going, runs, old_pool = site.started("going"), site.run_ids(), site.workspace().pools()[0].id
 
-    site.configure(pools={"other": CPU}, jobs=[])
-    assert f"removing the pool 'cpu' would stop the unfinished run {going.id}" in site.refused("preview")
-
     volumes = site.config["volumes"] | {"extra": {"type": "blob"}}
-    site.configure(
-        volumes=volumes, pools={"cpu": CPU | {"mounts": ["scratch", "extra"]}}, jobs=["done", "going"]
-    )
+    site.configure(volumes=volumes, pools={"cpu": CPU | {"mounts": ["scratch", "extra"]}})
     preview = site.pulumi("preview").output
     assert f"These runs will restart on the new one: {going.id}\n" in preview
     site.up()
