@@ -1,10 +1,11 @@
 """A job that runs once for each definition."""
 
-import os
 from typing import TYPE_CHECKING
 
 import pulumi
 from pulumi.dynamic import CreateResult, DiffResult, Resource, UpdateResult
+
+from batchyard.host import relative_path
 
 from .dynamic import Props, Provider, moved, plain_errors
 
@@ -34,11 +35,12 @@ class Job(Resource, module="batchyard", name="Job"):
             "job": job.name,
             "definition": definition_of(job.spec, known_hash or code_hash(job)),
             "labels": labels_of(job.spec),
-            "folder": os.path.relpath(job.code_folder or job.folder),
+            "folder": relative_path(job.code_folder or job.folder),
             "connection": connection,
             "run_id": None,
         }
-        # `--replace` honours only this option, and would otherwise adopt the run and then delete it.
+        # `pulumi up --replace` ignores the order that `diff` asks for. Without this option it would create
+        # first, which adopts the existing run, and then delete, which stops that run.
         opts = pulumi.ResourceOptions.merge(opts, pulumi.ResourceOptions(delete_before_replace=True))
         super().__init__(JobProvider(), name, props, opts)
 

@@ -1,6 +1,5 @@
 """Copy a local folder into a volume."""
 
-import os
 from contextlib import suppress
 from pathlib import Path
 
@@ -9,6 +8,7 @@ from pulumi.dynamic import CreateResult, DiffResult, Resource, UpdateResult
 
 from batchyard.cloud.cache import cache_file, write_atomically
 from batchyard.cloud.code.scan import data_hash
+from batchyard.host import relative_path
 
 from .dynamic import Props, Provider, clients_for, moved, plain_errors
 
@@ -29,7 +29,7 @@ class Seed(Resource, module="batchyard", name="Seed"):
         props = {
             "volume": volume,
             "volume_id": volume_id,
-            "folder": os.path.relpath(folder),
+            "folder": relative_path(folder),
             "content": data_hash(folder.resolve()),
             "connection": connection,
         }
@@ -60,7 +60,11 @@ def _is_elsewhere(olds: Props, news: Props) -> bool:
 
 
 def _unfinished(props: Props) -> Path:
-    """The mark of a sync that stopped halfway. Pulumi then keeps the old state, so an undone edit shows no change."""
+    """A file that exists while a sync is unfinished.
+
+    After a failed sync Pulumi keeps the old state. If the user then undid the edit, only this file would show
+    that the volume still needs repair.
+    """
     return cache_file("unfinished-seeds", (Path.cwd(), props["volume_id"]))
 
 

@@ -1,4 +1,4 @@
-"""Ask often at first, and less often the longer nothing happens."""
+"""Poll often at first, and less often as the wait goes on."""
 
 import time
 from collections.abc import Callable, Iterator
@@ -11,7 +11,7 @@ class WaitTimeout(BatchyardError, TimeoutError):
 
 
 def polls(timeout: float | None, what: str | Callable[[], str], slowest: float = 5) -> Iterator[None]:
-    """`what` is awaited. A function is asked for it when the time runs out."""
+    """Yield once for each poll. `what` names the awaited thing in a timeout's message, and may be a function."""
     started = time.monotonic()
     while True:
         yield

@@ -3,14 +3,18 @@
 from pathlib import Path
 
 from batchyard.cloud.clients import Clients
-from batchyard.cloud.code.scan import data_files, describe_file
+from batchyard.cloud.code.folders import describe_file
+from batchyard.cloud.code.scan import data_files
 from batchyard.cloud.data.transfer import Transfer, upload
 from batchyard.errors import InputError
+from batchyard.host import is_windows
 from batchyard.spec.stack import RUNS_SHARE
 from batchyard.spec.volume_path import split_volume_path
 
 
 def upload_to_volume(clients: Clients, source: Path, destination: str, *, force: bool) -> Transfer:
+    if is_windows() and "\\" in destination:
+        raise InputError(f"'{destination}' is a path in a volume. Write it with / instead of \\.")
     try:
         volume, path = split_volume_path(destination)
     except ValueError as error:

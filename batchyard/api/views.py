@@ -24,7 +24,7 @@ class RunInfo:
     preemptions: int = field(repr=False)
     """Attempts that lost their node. They use up no retry."""
     node_seconds: float = field(repr=False)
-    """Time on nodes, weighted by the share of a node that each task takes."""
+    """Time on nodes, weighted by the fraction of a node that each task takes."""
     tasks: dict[str, int] = field(repr=False)
     """Counts by state."""
     params: dict[str, Any]
@@ -59,9 +59,9 @@ class TaskInfo:
 
     id: str
     params: dict[str, Any]
-    """What the sweep set."""
+    """The params that the sweep chose for this trial."""
     state: str
-    """A run's states, or skipped, or stopped (early)."""
+    """One of a run's states, or `skipped`, or `stopped` if early stopping ended it."""
     objective: float | None
 
 

@@ -33,7 +33,7 @@ from batchyard.text import some_of
 
 
 class _DefaultLimit(int):
-    """A limit that the caller did not choose, and so may not know of."""
+    """Marks the default limit, so that `runs()` can warn when it cuts a list short."""
 
 
 _LATEST = _DefaultLimit(20)

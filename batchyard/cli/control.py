@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from batchyard.cli.options import RUN_HELP, AsJson, Stack, Yes, confirm, open_workspace
-from batchyard.cli.output import print_json, print_table, say, warn
+from batchyard.cli.output import print_json, print_table, say
 from batchyard.contract.states import FINAL, State
 from batchyard.errors import InputError
+from batchyard.notices import warn
 from batchyard.text import some_of
 
 if TYPE_CHECKING:
@@ -69,7 +70,7 @@ def submit(
     if as_json:
         print_json({"runs": infos})
     elif streamed and infos[0].state == State.FAILED and not _failed_in_first_rank(runs[0]):
-        show_log_tail(runs[0])  # the log that says why is not the one that was shown
+        show_log_tail(runs[0])  # The failure is in another log than the one that was printed.
     if any(info.state != State.SUCCEEDED for info in infos):
         raise typer.Exit(1)
 

@@ -8,6 +8,7 @@ import typer
 from batchyard.cli.options import AsJson, UnusedStack
 from batchyard.cli.output import print_json, say
 from batchyard.errors import InputError, Problem
+from batchyard.text import some_of
 
 if TYPE_CHECKING:
     from batchyard.azureml.conversion import Conversion
@@ -44,8 +45,11 @@ def import_(
     edits, notes = result.findings.edits, result.findings.notes
     edits += _unsent_code(result)
     if as_json:
-        place = {"job": result.folder and result.folder.name, "folder": result.folder and str(result.folder)}
-        print_json(place | {"stack": result.stack, "edits": edits, "notes": notes, "errors": []})
+        written = {
+            "job": result.folder and result.folder.name,
+            "folder": result.folder and str(result.folder),
+        }
+        print_json(written | {"stack": result.stack, "edits": edits, "notes": notes, "errors": []})
     else:
         _show(result)
     raise typer.Exit(1 if edits else 0)
@@ -67,11 +71,11 @@ def _unsent_code(result: "Conversion") -> list[Problem]:
     harmless = (".gitignore", ".pyc", ".DS_Store", "job.yml", "job.yaml")
     if not (unsent := [name for name in result.code if name not in sent and not name.endswith(harmless)]):
         return []
-    names = ", ".join(unsent[:5]) + (f" and {len(unsent) - 5} more" if len(unsent) > 5 else "")
     remedy = "If the job needs them, rename them, take them out of .gitignore, or use `inputs` or `secrets`."
     return [
         Problem(
-            f"these files were copied, but will not be sent to nodes: {names}. {remedy}", display_path(folder)
+            f"these files were copied, but will not be sent to nodes: {some_of(unsent)}. {remedy}",
+            display_path(folder),
         )
     ]
 

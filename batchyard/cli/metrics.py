@@ -11,9 +11,10 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from batchyard.cli.options import AsJson, RunName, Stack, TaskName, open_workspace
-from batchyard.cli.output import print_json, print_table, say, warn
+from batchyard.cli.output import print_json, print_table, say
 from batchyard.contract.states import State
 from batchyard.errors import InputError, suggest
+from batchyard.notices import warn
 from batchyard.text import printable
 
 if TYPE_CHECKING:
@@ -143,7 +144,7 @@ def _print_csv(found: "CompactMetrics", as_trials: bool) -> None:
 
 
 def _cell(value: object) -> object:
-    """A terminal would obey control codes, and a spreadsheet would run text that begins like a formula."""
+    """A CSV cell, escaped so that a terminal sees no control code and a spreadsheet sees no formula."""
     if isinstance(value, bool):
         return str(value).lower()
     if not isinstance(value, str):

@@ -1,6 +1,8 @@
 """Write to the terminal. Users' text is shown as text: never as markup or control codes."""
 
+import codecs
 import io
+import logging
 import sys
 import time
 from collections.abc import Callable, Iterable, Sequence
@@ -26,8 +28,22 @@ def say(text: str = "", colour: str | None = None, *, err: bool = False) -> None
     typer.secho(printable(text), fg=colour, err=err)
 
 
-def warn(text: object) -> None:
-    say(f"warning: {text}", "yellow", err=True)
+def prepare_console() -> None:
+    """Show warnings in yellow, and write an escape such as \\u2713 for a character that the output cannot encode.
+
+    On Windows, redirected output has a legacy encoding, in which most characters would raise an error.
+    """
+    if isinstance(sys.stdout, io.TextIOWrapper) and codecs.lookup(sys.stdout.encoding).name != "utf-8":
+        sys.stdout.reconfigure(errors="backslashreplace")
+    logging.getLogger("batchyard").addHandler(_WARNINGS)
+
+
+class _Warnings(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        say(record.getMessage(), "yellow", err=True)
+
+
+_WARNINGS = _Warnings()
 
 
 def colour_of(state: str) -> str | None:
@@ -64,7 +80,7 @@ def size_text(size: float) -> str:
 
 
 def repeatedly(show: Callable[[], None], watch: bool) -> None:
-    """Once; or with `watch`, every two seconds until Ctrl-C."""
+    """Call `show` once or, with `watch`, every two seconds until Ctrl-C."""
     with suppress(*([KeyboardInterrupt] if watch else [])):
         while True:
             if not (watch and sys.stdout.isatty()):

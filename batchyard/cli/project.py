@@ -6,8 +6,10 @@ from typing import Annotated, Literal
 import typer
 
 from batchyard.cli.options import AsJson, Force, Stack, UnusedStack
-from batchyard.cli.output import print_json, print_table, say, warn
+from batchyard.cli.output import print_json, print_table, say
 from batchyard.errors import InputError
+from batchyard.host import is_windows
+from batchyard.notices import warn
 
 
 def init(
@@ -24,7 +26,10 @@ def init(
     from batchyard.api.project.scaffold import init_project
 
     files = init_project(folder, force=force)
-    say(f"Wrote {len(files)} files to {folder}. Next:\n  cd {shlex.quote(str(folder))}\n  batchyard demo")
+    steps = f"cd {shlex.quote(str(folder))}\n  batchyard demo"
+    if is_windows():  # The demo runs on a local stack, which Windows cannot have.
+        steps = f'cd "{folder}"\n  batchyard validate'
+    say(f"Wrote {len(files)} files to {folder}. Next:\n  {steps}")
 
 
 def validate(stack: Stack = None, as_json: AsJson = False) -> None:
@@ -50,7 +55,7 @@ def validate(stack: Stack = None, as_json: AsJson = False) -> None:
         print_json(result | {"stack": loaded.name, "pools": pools, "jobs": jobs})
         return
     for warning in loaded.warnings:
-        warn(warning)
+        warn(str(warning))
     declared = ", ".join(job.name for job in loaded.jobs) or "no job"
     say(
         f"The stack '{loaded.name}' and all {len(project.job_names())} job(s) are valid. It submits {declared}."

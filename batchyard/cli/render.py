@@ -8,9 +8,10 @@ from textwrap import indent
 from batchyard.api.pools.gpus import GpuReport, GpuUse
 from batchyard.api.run import Run
 from batchyard.api.views import NodeInfo, PoolInfo, RunInfo, TaskInfo
-from batchyard.cli.output import colour_of, print_table, say, size_text, warn
+from batchyard.cli.output import colour_of, print_table, say, size_text
 from batchyard.cloud.data.transfer import Transfer
 from batchyard.contract.states import State
+from batchyard.notices import warn
 from batchyard.spec.fields import as_text, format_duration
 
 

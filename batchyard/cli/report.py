@@ -6,8 +6,9 @@ from typing import Annotated
 import typer
 
 from batchyard.cli.options import Force, Stack, open_workspace
-from batchyard.cli.output import say, size_text, warn
+from batchyard.cli.output import say, size_text
 from batchyard.errors import InputError
+from batchyard.notices import warn
 
 
 def report(

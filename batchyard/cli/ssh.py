@@ -37,7 +37,8 @@ def ssh(
     if not (client := shutil.which("ssh")):
         raise BatchyardError("there is no `ssh` on PATH. Install an OpenSSH client.")
     workspace = open_workspace(stack)
-    for ending in (signal.SIGHUP, signal.SIGTERM):  # so that a closed terminal removes the user too
+    # Exit in order when the terminal closes, so that the node's user is removed. Windows has SIGBREAK for SIGHUP.
+    for ending in (signal.SIGBREAK if sys.platform == "win32" else signal.SIGHUP, signal.SIGTERM):
         signal.signal(ending, lambda number, _: sys.exit(128 + number))
     with node_login(workspace.clients, workspace.run(name), task=task, node=node) as login:
         # Nodes come and go behind one address, so a host key is remembered by the node's id.

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from batchyard.cli.options import RUN_HELP, Stack, open_workspace
-from batchyard.cli.output import say, warn
+from batchyard.cli.output import say
+from batchyard.notices import warn
 
 if TYPE_CHECKING:
     from batchyard.api.runs.tensorboard import Mirror

@@ -41,7 +41,7 @@ class Clients:
         return caller_name(self.route.credential)
 
     def refresh(self) -> None:
-        """Take over what the last `pulumi up` has published, such as the id of a pool that it replaced."""
+        """Reload the connection that the last `pulumi up` stored, for news such as the id of a pool that it replaced."""
         known, published = self.connection, self.records.connection()
         if published is None or published == known:
             return

@@ -1,4 +1,4 @@
-"""Where a deployed stack is, and what it has. It holds no secret."""
+"""The connection: a deployed stack's endpoints, pools and volumes, as JSON. It holds no secret."""
 
 import json
 from datetime import datetime
@@ -25,7 +25,7 @@ class Endpoints(Stored):
     target: Literal["azure", "local"]
     tenant: str
     prefix: str
-    """Starts the ids of the stack's pools and Batch jobs."""
+    """The text that begins the ids of the stack's pools and Batch jobs."""
     batch_account_id: str
     batch_url: str
     storage_account: str
@@ -82,7 +82,7 @@ class Connection(Stored):
 
     @property
     def price_region(self) -> str | None:
-        """Where to ask for list prices. A local stack asks nobody."""
+        """Where to ask for list prices. None for a local stack, which looks up no prices."""
         return self.location if self.endpoints.target == "azure" else None
 
     @classmethod

@@ -1,4 +1,4 @@
-"""Overlap requests, and wait for things with a deadline."""
+"""Run requests in parallel, and wait for a condition with a deadline."""
 
 import time
 from collections.abc import Callable, Iterable
@@ -15,8 +15,8 @@ THREADS = 64
 
 
 def each(function: Callable[[T], R], items: Iterable[T], threads: int = THREADS) -> list[R]:
-    """`map`, in threads. The first error, or Ctrl-C, drops what has not begun."""
-    rest = iter(items)  # work begins while a generator is still making the later items
+    """`map`, in threads. The first error, or Ctrl-C, cancels the calls that have not begun."""
+    rest = iter(items)  # Not a list, so that work begins while a generator still makes later items.
     if len(first := list(islice(rest, 2))) <= 1:
         return [function(item) for item in first]
     pool = ThreadPoolExecutor(threads)

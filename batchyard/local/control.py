@@ -4,7 +4,6 @@ The server holds `server.lock` for as long as it lives and writes `server.json` 
 kernel drops the lock however the server dies, so a stale file is never taken for a running server.
 """
 
-import fcntl
 import json
 import os
 import shlex
@@ -19,7 +18,7 @@ from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field
 from http.client import HTTPException, HTTPSConnection
 from pathlib import Path
-from typing import Any, Literal
+from typing import IO, Any, Literal
 from urllib.parse import quote
 
 PROVIDER_VERSION = "0.0.1-local"
@@ -27,6 +26,10 @@ STATE_FORMAT = 1
 
 _PATIENCE = 60.0
 _POLL = 0.02
+_NOT_ON_WINDOWS = (
+    "local stacks need Linux or macOS, because they run jobs on this machine. "
+    "Run Batchyard in WSL, or give an Azure stack or its connection file as --stack."
+)
 
 
 class LocalCloudError(Exception):
@@ -62,6 +65,7 @@ class LocalCloud:
     """The local cloud whose state is in `folder`."""
 
     def __init__(self, folder: Path) -> None:
+        require_posix()
         self.folder = folder.resolve()
         self._lock_file = self.folder / "server.lock"
         self._server_file = self.folder / "server.json"
@@ -71,7 +75,7 @@ class LocalCloud:
         """Return the running server's endpoint, starting the server if there is none."""
         if endpoint := self.running():
             with suppress(OSError):
-                os.utime(self._server_file)  # Counts as use, so it does not idle out under the caller.
+                os.utime(self._server_file)  # The server stops when idle, and this counts as activity.
             return endpoint
         try:
             self._prepare_folder()
@@ -85,7 +89,7 @@ class LocalCloud:
         if server is None:
             return None
         try:
-            token = (self.folder / "token").read_text()
+            token = (self.folder / "token").read_text(encoding="utf-8")
         except OSError:
             return None
         return Endpoint(server["port"], token, self.folder / "ca.pem")
@@ -135,7 +139,7 @@ class LocalCloud:
         plugin = pulumi_home / "plugins" / f"resource-azure-native-v{PROVIDER_VERSION}"
         launcher = plugin / "pulumi-resource-azure-native"
         script = f'#!/bin/sh\nexec {shlex.join(self._command("provider"))} "$@"\n'
-        if launcher.is_file() and launcher.read_text() == script:
+        if launcher.is_file() and launcher.read_text(encoding="utf-8") == script:
             return
         plugin.mkdir(parents=True, exist_ok=True)
         write_private(launcher, script, mode=0o700)
@@ -155,7 +159,7 @@ class LocalCloud:
         marker = self.folder / "format"
         if not marker.exists():
             write_private(marker, f"{STATE_FORMAT}\n")
-        found = marker.read_text().strip()
+        found = marker.read_text(encoding="utf-8").strip()
         if found != str(STATE_FORMAT):
             raise LocalCloudError(
                 f"{self.folder} holds state in format {found}, and this version reads format {STATE_FORMAT}. "
@@ -165,14 +169,14 @@ class LocalCloud:
     @contextmanager
     def _turn(self) -> Iterator[None]:
         """Let one caller at a time, thread or process, start or stop the server."""
-        with (self.folder / "control.lock").open("a") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
+        with (self.folder / "control.lock").open("ab") as lock:
+            _lock(lock)
             yield
 
     def _alive(self) -> bool:
         try:
-            with self._lock_file.open() as lock:
-                fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+            with self._lock_file.open("rb") as lock:
+                _lock(lock, probe=True)
         except BlockingIOError:
             return True
         except OSError:
@@ -183,7 +187,7 @@ class LocalCloud:
         if not self._alive():
             return None
         try:
-            server = json.loads(self._server_file.read_text())
+            server = json.loads(self._server_file.read_text(encoding="utf-8"))
             # After a move, the old server holds the lock until it notices that its folder has gone.
             return server if self.folder.samefile(server["folder"]) else None
         except (OSError, ValueError):
@@ -211,8 +215,8 @@ class LocalCloud:
         """Run a process that inherits the server's lock, and nothing else of the caller's."""
         self._server_file.unlink(missing_ok=True)
         environment = {k: v for k, v in os.environ.items() if not k.startswith(("PULUMI_", "ARM_", "AZURE_"))}
-        with self._lock_file.open("a") as lock, self._log_file.open("w") as log:
-            fcntl.flock(lock, fcntl.LOCK_EX)
+        with self._lock_file.open("ab") as lock, self._log_file.open("wb") as log:
+            _lock(lock)
             subprocess.run(
                 [*self._command(role), str(lock.fileno())],
                 stdin=subprocess.DEVNULL,
@@ -226,6 +230,7 @@ class LocalCloud:
             )
 
     def _end(self, pid: int) -> None:
+        assert sys.platform != "win32"
         for signal_number in (signal.SIGTERM, signal.SIGKILL):
             with suppress(ProcessLookupError):
                 os.kill(pid, signal_number)
@@ -237,13 +242,26 @@ class LocalCloud:
         raise LocalCloudError(f"The local cloud (process {pid}) did not stop.")
 
     def _log_tail(self) -> str:
-        return "\n".join(self._log_file.read_text(errors="replace").splitlines()[-15:])
+        return "\n".join(self._log_file.read_text(encoding="utf-8", errors="replace").splitlines()[-15:])
+
+
+def require_posix() -> None:
+    if sys.platform == "win32":
+        raise LocalCloudError(_NOT_ON_WINDOWS)
+
+
+def _lock(file: IO[bytes], *, probe: bool = False) -> None:
+    """Wait for the file's lock. With `probe`, raise BlockingIOError at once if another process holds it."""
+    assert sys.platform != "win32"
+    import fcntl  # Windows has no such module, and clients of Azure stacks import this file too.
+
+    fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB if probe else fcntl.LOCK_EX)
 
 
 def write_private(path: Path, text: str, mode: int = 0o600) -> None:
     """Replace a file in one step, and never let anybody but its owner read it."""
     descriptor, draft = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.")
-    with os.fdopen(descriptor, "w") as file:
+    with os.fdopen(descriptor, "w", encoding="utf-8") as file:
         file.write(text)
-        os.fchmod(descriptor, mode)
+    Path(draft).chmod(mode)
     Path(draft).replace(path)

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from batchyard.errors import InputError
+from batchyard.host import is_windows
 from batchyard.spec.document import KeyPath, decode, read_document
 from batchyard.spec.job import JobSpec, Work
 from batchyard.spec.job_checks import key_in
@@ -34,7 +35,7 @@ _OTHER_FORMATS = {
 
 
 def with_named_files(job: JobSpec, folder: Path, code: Path | None, locate: Locate) -> JobSpec:
-    """The job with the content of files that the node could not read in place of their names.
+    """Check the job's files, and copy into the job those that a node cannot read from the code.
 
     `code` is None while a repository has not been fetched; files in it are then left for later.
     """
@@ -50,6 +51,7 @@ def with_named_files(job: JobSpec, folder: Path, code: Path | None, locate: Loca
         changes: dict[str, Any] = {}
         with _at(locate, (*key, "requirements")):
             _check_format(name := work.requirements)
+            _check_separators(name)
             if isinstance(name, str) and _in_code(name, code):
                 assert code is not None
                 _check_size(code / name, MAX_REQUIREMENTS_BYTES, "Name a pip requirements file.")
@@ -63,9 +65,13 @@ def with_named_files(job: JobSpec, folder: Path, code: Path | None, locate: Loca
                     changes["conda"] = conda(path)
         return work.model_copy(update=changes)
 
+    if job.code.git:
+        with _at(locate, ("code", "path")):
+            _check_separators(job.code.path)
     for name, step in job.all_steps.items():
         if step.notebook and code:
             with _at(locate, key_in(job, name, ("notebook",))):
+                _check_separators(step.notebook)
                 check_notebook(code / step.notebook, bool(step.params or job.sweep))
     steps = {name: inline(step, ("steps", name)) for name, step in job.steps.items()}
     return inline(job, ()).model_copy(update={"steps": steps} if steps else {})
@@ -90,6 +96,12 @@ def _check_format(requirements: str | list[str] | None) -> None:
                 )
 
 
+def _check_separators(name: object) -> None:
+    """Windows accepts a path with backslashes, but it is stored with the job, and Linux would not find it."""
+    if is_windows() and isinstance(name, str) and "\\" in name:
+        raise ValueError(f"nodes run Linux, where \\ does not separate folders. Write '{name}' with /.")
+
+
 def _may_be_package(name: str) -> bool:
     """Some packages are named like YAML files, such as ruamel.yaml."""
     return name.endswith("yaml") and not name.startswith(("env", "conda"))
@@ -107,13 +119,11 @@ def _requirements(path: Path, name: str) -> list[str] | None:
 
 
 def _in_code(name: str, code: Path | None) -> bool:
-    return (
-        code is not None and (code / name).is_file() and not (".." in name.split("/") or name.startswith("/"))
-    )
+    return code is not None and (code / name).is_file() and not (".." in name.split("/") or Path(name).anchor)
 
 
 def _find(name: str, folder: Path, code: Path | None, remedy: str) -> Path | None:
-    found = next((place / name for place in (code, folder) if place and (place / name).is_file()), None)
+    found = next((root / name for root in (code, folder) if root and (root / name).is_file()), None)
     if found is None and code is not None:
         raise ValueError(f"there is no file '{name}' in the code or beside this file. {remedy}")
     return found

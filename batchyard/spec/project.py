@@ -71,6 +71,6 @@ class Project:
 def job_file_in(folder: Path) -> Path:
     found = [folder / name for name in JOB_FILES if (folder / name).is_file()]
     if len(found) != 1:
-        fault = "has both job.yaml and job.yml. Remove one." if found else "has no job.yaml."
-        raise InputError(Problem(fault, display_path(folder)))
+        message = "has both job.yaml and job.yml. Remove one." if found else "has no job.yaml."
+        raise InputError(Problem(message, display_path(folder)))
     return found[0]

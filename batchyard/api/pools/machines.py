@@ -21,13 +21,13 @@ class PoolState:
     info: PoolInfo
     nodes: list[NodeInfo]
     resize_errors: list[str]
-    """Only those that still keep the pool from its target."""
+    """Only the errors that still keep the pool from its target."""
     formula_error: str | None
     evaluated_at: datetime | None
 
 
 class Machines:
-    """Many runs ask about the same pools, so an answer can be reused for a moment."""
+    """Reads the stack's pools and nodes. Many runs ask about the same pools, so an answer is briefly cached."""
 
     def __init__(self, clients: Clients) -> None:
         self._clients, self._lock = clients, threading.Lock()

@@ -14,7 +14,8 @@ from batchyard.cloud.jobs.run_job import RunJob
 from batchyard.cloud.services.azure_errors import code_of, lacks_role, status_of
 from batchyard.errors import BatchyardError, InputError, suggest
 
-# Only for a session that dies before it can delete its user. On Linux, Batch keeps whole days.
+# The user expires after this long, in case the command dies before it can delete the user. On Linux
+# nodes, Batch counts expiry in whole days.
 _LIFETIME = timedelta(days=1)
 
 
@@ -42,8 +43,8 @@ def node_login(
     path, user = f"/pools/{link.id}/nodes/{node}", f"by{secrets.token_hex(5)}"
     _add_user(clients, path, user, link.spec.ssh.public_key)
     try:
-        place = clients.batch.call("GET", f"{path}/remoteloginsettings").json()
-        yield Login(node, user, place["remoteLoginIPAddress"], place["remoteLoginPort"])
+        address = clients.batch.call("GET", f"{path}/remoteloginsettings").json()
+        yield Login(node, user, address["remoteLoginIPAddress"], address["remoteLoginPort"])
     finally:
         _remove_user(clients, path, user)
 
@@ -76,7 +77,9 @@ def _add_user(clients: Clients, path: str, user: str, key: str) -> None:
             raise BatchyardError(
                 "SSH is for a stack's admins and deployers: see batchyard:members."
             ) from None
-        if code_of(error) != "NodeUserExists":  # our own request, retried
+        if (
+            code_of(error) != "NodeUserExists"
+        ):  # That code means that a retry of this request found the user made.
             raise
 
 

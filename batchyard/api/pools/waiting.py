@@ -1,4 +1,4 @@
-"""Say why a pool gives a queued task no node. All of it is pure."""
+"""Say why a pool gives a queued task no node. Nothing here calls Azure."""
 
 from datetime import timedelta
 
@@ -38,7 +38,7 @@ def why_waiting(pool: PoolState | None, nodes_needed: int) -> Diagnosis:
 
 
 def pool_trouble(pool: PoolState, context: str) -> Diagnosis | None:
-    """A fault that keeps the pool from giving nodes. `context` is added to the evidence of a failed resize."""
+    """A problem that keeps the pool from giving nodes. `context` is added to the evidence of a failed resize."""
     return _broken_nodes(pool) or _failed_growth(pool, context)
 
 

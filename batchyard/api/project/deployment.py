@@ -27,15 +27,17 @@ class Deployment:
 
 
 def read_deployment(project: Project, stack: str) -> Deployment:
-    """From the exported state, not the stack's outputs: those need a passphrase, and an `up` that succeeded."""
+    """Read the stack's exported state. Its outputs would need a passphrase, and an `up` that succeeded."""
     backend, local = LocalBackend(project), is_local(project, stack)
+    if local:
+        backend.check_platform()
     env = os.environ | backend.settings() if local else backend.without(os.environ)
     remedy = f"Run `batchyard demo --stack {stack}`." if local else f"Run `pulumi up --stack {stack}`."
     not_deployed = BatchyardError(f"the stack '{stack}' is not deployed. {remedy}")
     if local and not backend.state.is_dir():
         raise not_deployed
     if "/" not in stack:
-        project.stack_file(stack)  # a mistyped name gets a suggestion, and no backend is asked
+        project.stack_file(stack)  # This refuses a mistyped name, with a suggestion, before Pulumi runs.
     export = in_background(lambda: call_pulumi(["stack", "export", "--stack", stack], project.root, env))
     _import_clients()
     if (done := export.result()).returncode != 0:
@@ -56,13 +58,13 @@ def read_deployment(project: Project, stack: str) -> Deployment:
 
 
 def _import_clients() -> None:
-    """Nearly every command needs both SDKs next, and loading them takes about as long as Pulumi does."""
+    """Import the Azure SDKs while Pulumi runs. Nearly every command needs them next, and they load slowly."""
     for name in ("share", "batch"):
         import_module(f"batchyard.cloud.services.{name}")
 
 
 def read_connection_file(path: Path, project: Path | str | None) -> tuple[Clients, Project | None]:
-    """The file says where the stack is. What it has now, such as a replaced pool, comes from the stack itself."""
+    """Open the stack that the file names. The file may be old, so pools and volumes are read from the stack."""
     try:
         connection = Connection.parse(decode(path.read_bytes(), str(path)))
     except OSError as error:

@@ -9,10 +9,11 @@ from pathlib import Path
 
 from batchyard.api.project.pulumi_cli import call_pulumi, ensure_pulumi
 from batchyard.errors import BatchyardError
-from batchyard.local.control import LocalCloud
+from batchyard.local.control import LocalCloud, require_posix
 from batchyard.spec.project import Project
 
-# Fixed, so that the salt in a committed stack file is right for everyone. It protects nothing.
+# The passphrase of every local stack. It is no secret: it is fixed so that the `encryptionsalt` in a
+# committed stack file works for everyone.
 PASSPHRASE = "batchyard-local"
 FOR_SCRIPTS = ("BATCHYARD_LOCAL_BATCH_URL", "BATCHYARD_LOCAL_TOKEN", "BATCHYARD_LOCAL_CA")
 
@@ -33,6 +34,10 @@ class LocalBackend:
     def cloud(self) -> LocalCloud:
         return LocalCloud(self.project.cloud_folder)
 
+    def check_platform(self) -> None:
+        """Refuse on Windows, before anything is installed or written."""
+        require_posix()
+
     def settings(self) -> dict[str, str]:
         return {
             "PULUMI_HOME": str(self.home),
@@ -50,15 +55,16 @@ class LocalBackend:
         )
 
     def without(self, env: Mapping[str, str]) -> dict[str, str]:
-        """`env` for reaching the user's own backend."""
+        """`env` without what `batchyard local env` set, so that Pulumi uses the user's own backend."""
         ours = self.settings() if self.is_active(env) else {}
         return {name: value for name, value in env.items() if name not in ours}
 
     def prepare(self, stack: str) -> dict[str, str]:
         """Make plain `pulumi` work on `stack`, and return the variables that it needs."""
+        self.check_platform()
         pulumi = ensure_pulumi()
         self.project.work_folder.mkdir(mode=0o700, exist_ok=True)
-        (self.project.work_folder / ".gitignore").write_text("*\n")
+        (self.project.work_folder / ".gitignore").write_text("*\n", encoding="utf-8")
         self.state.mkdir(exist_ok=True)
         self.cloud.install_provider(self.home)
         endpoint = self.cloud.start()
@@ -71,7 +77,9 @@ class LocalBackend:
     def _path(self, pulumi: Path) -> str:
         launcher = self.project.work_folder / "bin" / "batchyard"
         launcher.parent.mkdir(exist_ok=True)
-        launcher.write_text(f'#!/bin/sh\nexec {shlex.quote(sys.executable)} -P -m batchyard "$@"\n')
+        launcher.write_text(
+            f'#!/bin/sh\nexec {shlex.quote(sys.executable)} -P -m batchyard "$@"\n', encoding="utf-8"
+        )
         launcher.chmod(0o755)
         folders = [
             str(launcher.parent),
@@ -84,7 +92,7 @@ class LocalBackend:
         file = self.project.stack_file(stack)
         content = file.read_bytes()
         done = call_pulumi(["stack", "select", "--create", stack], self.project.root, env)
-        # Creating a stack re-sorts its file. With the salt there already, nothing of that is needed.
+        # Pulumi rewrites a new stack's file to add a salt, and reorders it. If it had one, undo that.
         if b"encryptionsalt" in content and file.read_bytes() != content:
             file.write_bytes(content)
         if "incorrect passphrase" in done.stderr:

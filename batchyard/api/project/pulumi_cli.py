@@ -15,9 +15,9 @@ _HOW_TO_INSTALL = "Install it as https://www.pulumi.com/docs/install/ describes,
 
 
 def find_pulumi() -> Path | None:
-    """The one on PATH, or else one that we or Pulumi's installer put in place."""
-    places = [os.environ.get("PATH", ""), str(cache_folder() / "pulumi"), str(Path.home() / ".pulumi/bin")]
-    found = shutil.which("pulumi", path=os.pathsep.join(places))
+    """The one on PATH, or else one that Batchyard or Pulumi's own installer has installed."""
+    folders = [os.environ.get("PATH", ""), str(cache_folder() / "pulumi"), str(Path.home() / ".pulumi/bin")]
+    found = shutil.which("pulumi", path=os.pathsep.join(folders))
     return Path(found).absolute() if found else None
 
 
@@ -31,7 +31,7 @@ def ensure_pulumi() -> Path:
         prefix, staged = Path(scratch, "prefix"), Path(scratch, "pulumi")
         if not _install_from_conda_forge(prefix):
             _install_from_pulumi(prefix)
-        # Only Pulumi's own programs: a conda prefix also holds a Python that must not reach PATH.
+        # Only Pulumi's own programs are kept: a conda prefix also holds a Python that must not reach PATH.
         staged.mkdir()
         for program in (prefix / "bin").glob("pulumi*"):
             shutil.copy(program, staged)
@@ -48,7 +48,7 @@ def call_pulumi(
     command = [str(pulumi), *arguments, "--non-interactive"]
     env = {**env, "PULUMI_SKIP_UPDATE_CHECK": "true"}
     return subprocess.run(
-        command, cwd=folder, env=env, capture_output=True, text=True, stdin=subprocess.DEVNULL
+        command, cwd=folder, env=env, capture_output=True, encoding="utf-8", stdin=subprocess.DEVNULL
     )
 
 
@@ -61,9 +61,11 @@ def _install_from_conda_forge(prefix: Path) -> bool:
 
 
 def _install_from_pulumi(prefix: Path) -> None:
-    # In a process of its own, which keeps Pulumi's SDK, and the installer's output, out of ours.
+    # A child process does this, so that we neither import Pulumi's SDK nor show the installer's output.
     script = "import sys, pulumi.automation as a; a.PulumiCommand.install(root=sys.argv[1])"
-    done = subprocess.run([sys.executable, "-c", script, str(prefix)], capture_output=True, text=True)
+    done = subprocess.run(
+        [sys.executable, "-c", script, str(prefix)], capture_output=True, encoding="utf-8", errors="replace"
+    )
     if done.returncode != 0:
         why = done.stderr.strip().rpartition("\n")[2]
         raise BatchyardError(f"the Pulumi CLI could not be downloaded ({why}). {_HOW_TO_INSTALL}")

@@ -53,16 +53,15 @@ def init_project(folder: Path, *, force: bool = False) -> list[str]:
 
 def _examples() -> dict[str, bytes]:
     package = Path(__file__).resolve().parents[2]
-    root = (
-        package / "template" if (package / "template").is_dir() else package.parent
-    )  # a wheel, or a checkout
+    # A wheel has the examples in template/, and a git checkout has them at its top.
+    root = package / "template" if (package / "template").is_dir() else package.parent
     paths = [*root.glob("stacks/Pulumi.*.yaml"), *root.glob("jobs/*/**/*")]
     wanted = [path for path in paths if path.is_file() and "__pycache__" not in path.parts]
     return {path.relative_to(root).as_posix(): path.read_bytes() for path in wanted}
 
 
 def _requirement() -> str:
-    """Batchyard from wherever this copy came: it is not on PyPI, where the name may be a stranger's."""
+    """The line that installs Batchyard from where this copy came. On PyPI the name may be somebody else's."""
     origin = json.loads(metadata.distribution("batchyard").read_text("direct_url.json") or "{}")
     if vcs := origin.get("vcs_info"):
         return f"batchyard @ {vcs['vcs']}+{origin['url']}@{vcs['commit_id']}"

@@ -28,7 +28,7 @@ def choose_stack(project: Project, stack: str | None, *, local: bool = False) ->
 
 
 def is_local(project: Project, stack: str) -> bool:
-    """Reading a run must not depend on the rest of the stack file being valid."""
+    """Whether the stack's target is local. It answers even if the stack file is broken, so runs stay readable."""
     with suppress(InputError):
         return StackFile.read(project, stack).settings.get("target") == "local"
     return any((project.work_folder / "state").glob(f".pulumi/stacks/*/{stack.rpartition('/')[2]}.json"))

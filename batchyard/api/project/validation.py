@@ -14,7 +14,7 @@ from batchyard.spec.stack_file import StackFile
 
 
 def check_stack(project: Project, file: StackFile, *, every_job: bool = False) -> LoadedStack:
-    """What `validate` and the Pulumi program both do, so that they agree."""
+    """Load and check a stack. `validate` and the Pulumi program both call this, so that they agree."""
     with _checking_credentials(file, file.settings.get("target")):
         return load_stack(project, file, every_job=every_job)
 
@@ -28,7 +28,7 @@ def check_environment(
 
 
 def check_offline(project: Project, stack: str, *, every_job: bool = False) -> LoadedStack:
-    """`check_stack`, and the faults in the declared jobs' code that the program finds as it hashes them."""
+    """`check_stack`, then hash the declared jobs' code as `pulumi up` would, to find its problems too."""
     loaded = check_stack(project, StackFile.read(project, stack), every_job=every_job)
     for job in loaded.jobs:
         code_hash(job)
@@ -37,7 +37,7 @@ def check_offline(project: Project, stack: str, *, every_job: bool = False) -> L
 
 @contextmanager
 def _checking_credentials(file: StackFile, target: object) -> Iterator[None]:
-    """Report faults in the sign-in settings together with those that the block finds."""
+    """Report problems in the sign-in settings together with those that the block finds."""
     problems = _credential_problems(file) if target == "azure" else []
     try:
         yield

@@ -18,8 +18,8 @@ from batchyard.errors import InputError, suggest
 from batchyard.plan.names import RunId
 from batchyard.text import some_of
 
-_SIFT = 64  # runs read at a time, when only some will match
-_PEEK = 5000  # index entries looked at beyond the limit: one page
+_SIFT = 64  # How many runs are read at a time when a filter is given.
+_PEEK = 5000  # How far past the limit the index is searched: one page of a listing.
 
 
 class RunList(list[Run]):
@@ -96,7 +96,7 @@ class Catalog:
         return runs
 
     def unfinished(self, wanted: Filter = _ANY) -> RunList:
-        """Those whose Batch job is open, which it still is for a moment after the run has ended."""
+        """The runs whose Batch job is active. That includes runs that ended a moment ago."""
         jobs = stack_jobs(self.clients, unfinished=True)
         return self.load(jobs, wanted, {key: stand_in_record(key, job) for key, job in jobs.items()})
 
@@ -115,7 +115,7 @@ class Catalog:
     def select(
         self, names: Sequence[str], *, every: bool, experiment: str | None, unfinished: bool
     ) -> RunList:
-        """The runs that a command which stops or erases means. A job's name must mean one, unless `every`."""
+        """The runs to cancel or delete. Unless `every`, a job's name is refused if it matches several."""
         if not (names or every or experiment):
             raise InputError("name a run, or add --all or --experiment.")
 

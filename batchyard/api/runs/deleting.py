@@ -83,7 +83,7 @@ def _reason_to_keep(clients: Clients, claims: Claims, folder: str, shared: list[
     holder = claims.holder(folder)
     if holder == "theirs":
         return "it belongs to another stack's run of the same id"
-    # Runs of the first release claimed nothing. In the stack's own volume the folder is taken to be theirs.
+    # Older runs have no owner file. In a volume that the stack made, the folder is taken to be the run's.
     if holder is None and volume.account and clients.volume(name).exists(split_volume_path(folder)[1]):
         return "other stacks can use this volume, and nothing shows that the folder is this run's"
     return None

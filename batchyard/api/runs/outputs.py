@@ -17,13 +17,13 @@ from batchyard.spec.volume_path import split_volume_path
 
 @dataclass(frozen=True)
 class OutputFolder:
-    """A folder in a volume."""
+    """The folder in a volume that holds one output."""
 
     task: str | None
     output: str
     path: str
     by_trial: bool = False
-    """It holds a folder for each trial."""
+    """Whether it has a subfolder for each trial."""
 
 
 @dataclass(frozen=True)
@@ -32,12 +32,12 @@ class Outputs:
     record: RunRecord
 
     def summary(self) -> dict[str, str]:
-        return {"/".join(filter(None, [p.task, p.output])): p.path for p in self._places(None)}
+        return {"/".join(filter(None, [p.task, p.output])): p.path for p in self._folders(None)}
 
     def files(self, path: str = "", task: str | None = None, *, quiet: bool = False) -> list[RemoteFile]:
-        """Those at or below `path`. An output's name alone selects it in every task.
+        """The files at or below `path`. An output's name alone selects it in every task.
 
-        A link stands for what it leads to. Unless `quiet`, a warning names whatever cannot be read.
+        Links are followed. Unless `quiet`, a warning names whatever cannot be read.
         """
         found = self._find(path, task, quiet=quiet)
         for file in () if quiet else found:
@@ -47,10 +47,10 @@ class Outputs:
 
     def _find(self, path: str, task: str | None, *, quiet: bool = False) -> list[RemoteFile]:
         task, output, inner = self._parse(path, task)
-        places = [place for place in self._places(task) if output in ("", place.output)]
+        folders = [folder for folder in self._folders(task) if output in ("", folder.output)]
         if not output:  # a volume that is gone, or that only nodes can reach, should not hide the rest
-            places = [place for place in places if self._is_readable(place.path)]
-        listings = each(lambda place: list(self._list(place, inner, quiet)), places)
+            folders = [folder for folder in folders if self._is_readable(folder.path)]
+        listings = each(lambda folder: list(self._list(folder, inner, quiet)), folders)
         files = [file for found in listings for file in found]
         if inner and not files:
             raise InputError(f"{self.record.id} has nothing at '{path}'. `batchyard ls` lists its files.")
@@ -59,7 +59,7 @@ class Outputs:
     def for_download(self, path: str, task: str | None) -> list[RemoteFile]:
         """`files`, without the leading folders that the request itself names. A single file keeps its name."""
         task, output, inner = self._parse(path, task)
-        owners = [place for place in self._places(task) if place.output == output]
+        owners = [folder for folder in self._folders(task) if folder.output == output]
         one_task = bool(task) or (len(owners) == 1 and not owners[0].by_trial)
 
         def trim(file: RemoteFile) -> RemoteFile:
@@ -75,7 +75,7 @@ class Outputs:
         parts = [part for part in path.split("/") if part not in ("", ".")]
         if ".." in parts:
             raise InputError(f"'{path}' leaves the output. Write it without '..'.")
-        names = {place.output for place in self._places(task)}
+        names = {folder.output for folder in self._folders(task)}
         if (
             parts
             and not task
@@ -94,7 +94,7 @@ class Outputs:
             return name.startswith("trial-") and name.removeprefix("trial-").isdigit()
         return self.record.has_many_tasks and name in self.record.outputs
 
-    def _places(self, task: str | None) -> list[OutputFolder]:
+    def _folders(self, task: str | None) -> list[OutputFolder]:
         if not self.record.trials:
             many, steps = self.record.has_many_tasks, self.record.outputs.items()
             return [
@@ -103,27 +103,27 @@ class Outputs:
                 if task in (None, s)
                 for n, p in own.items()
             ]
-        places = []
+        folders = []
         for name, path in self.record.outputs[MAIN_STEP].items():
             root = path.removesuffix(EACH_TRIAL)
-            places.append(
+            folders.append(
                 OutputFolder(task, name, f"{root}/{task}")
                 if task and root != path
                 else OutputFolder(None, name, root, root != path)
             )
-        return places
+        return folders
 
     def _is_readable(self, path: str) -> bool:
         volume = self.clients.connection.volumes.get(name := split_volume_path(path)[0])
         return name == RUNS_SHARE or (volume is not None and volume.type != "nfs")
 
-    def _list(self, place: OutputFolder, inner: str, quiet: bool) -> Iterator[RemoteFile]:
+    def _list(self, folder: OutputFolder, inner: str, quiet: bool) -> Iterator[RemoteFile]:
         from batchyard.cloud.data.links import Volumes
 
         def parted(path: str) -> tuple[str | None, str]:
             """The task, and the path within its output."""
             task, _, below = path.partition("/")
-            return (task, below) if place.by_trial else (place.task, f"{inner}/{path}".strip("/"))
+            return (task, below) if folder.by_trial else (folder.task, f"{inner}/{path}".strip("/"))
 
         def is_selected(below: str) -> bool:
             return f"{below}/".startswith(f"{inner}/".lstrip("/"))
@@ -131,19 +131,19 @@ class Outputs:
         def may_lead_there(path: str) -> bool:
             return is_selected(below := parted(path)[1]) or inner.startswith(f"{below}/".lstrip("/"))
 
-        volumes = Volumes(self.clients.volume, self._image_mounts(place))
-        root = "/".join(split_volume_path(place.path)).rstrip("/")
-        for found in volumes.files(root, "" if place.by_trial else inner, may_lead_there):
+        volumes = Volumes(self.clients.volume, self._image_mounts(folder))
+        root = "/".join(split_volume_path(folder.path)).rstrip("/")
+        for found in volumes.files(root, "" if folder.by_trial else inner, may_lead_there):
             task, below = parted(found.path)
-            shown = "/".join(filter(None, [task, place.output, below]))
+            shown = "/".join(filter(None, [task, folder.output, below]))
             if found.broken and not quiet:
                 warn(f"{shown!r} is a link to no file, and is passed over: {found.broken}.")
             elif not found.broken and below and is_selected(below):
                 yield RemoteFile(shown, found.store, found.entry)
 
-    def _image_mounts(self, place: OutputFolder) -> dict[str, str]:
-        """The volume/path at each `mount:` of the step that wrote `place`, where all its tasks saw the same."""
-        name = (place.task or MAIN_STEP) if "steps" in self.record.definition else MAIN_STEP
+    def _image_mounts(self, folder: OutputFolder) -> dict[str, str]:
+        """The volume/path at each `mount:` of the step that wrote `folder`, except those that differ by trial."""
+        name = (folder.task or MAIN_STEP) if "steps" in self.record.definition else MAIN_STEP
         written = self.record.definition
         own = written.get("steps", {}).get(name, {})
         paths = {

@@ -13,6 +13,7 @@ from batchyard.cloud.data.transfer import RemoteFile
 from batchyard.cloud.parallel import each
 from batchyard.contract.states import FINAL, UNFINISHED, State
 from batchyard.errors import BatchyardError
+from batchyard.host import is_windows, unwritable_paths
 
 # Bytes that are read a second time, to tell a file that grew from one that was replaced.
 _OVERLAP = 32
@@ -23,7 +24,7 @@ class Mirror:
 
     def __init__(self, run: Run) -> None:
         self.run = run
-        # A stack that is destroyed and made again reuses its run ids.
+        # The time is part of the key, because a stack that is destroyed and made again reuses its run ids.
         self.folder = cache_file("tensorboard", (run.id, run.record.submitted_at.isoformat()))
         self.folder.mkdir(parents=True, exist_ok=True)
         self.finished = False
@@ -36,13 +37,17 @@ class Mirror:
         """Fetch what is new. A run or a task that has ended is read once more, and then left alone."""
         if self.finished:
             return
-        status = self.run.status()  # first, so that what a task writes just before it ends is not missed
+        status = self.run.status()  # Read before the files, or a task's last writes could be missed.
+        listed = self._list(status.tasks)
+        unwritable = unwritable_paths([file.path for file in listed])
         files = {
-            place: file
-            for file in self._list(status.tasks)
-            if (place := self._place(file.path)) and not file.store.name_problem(file.entry.path)
+            target: file
+            for file in listed
+            if file.path not in unwritable
+            and (target := self._copy_path(file.path))
+            and not file.store.name_problem(file.entry.path)
         }
-        each(lambda place: self._fetch(files[place], place), files, threads=8)
+        each(lambda target: self._fetch(files[target], target), files, threads=8)
         self._settled = {task for task, state in status.tasks.items() if state not in UNFINISHED}
         self.finished = status.state in FINAL
 
@@ -58,7 +63,7 @@ class Mirror:
             for file in found
         ]
 
-    def _place(self, path: str) -> Path | None:
+    def _copy_path(self, path: str) -> Path | None:
         """Where the copy goes. None for another kind of file, and for a name that would leave the cache."""
         *folders, name = parts = path.split("/")
         if "tfevents" not in name or {"", ".", ".."} & set(parts):
@@ -69,14 +74,14 @@ class Mirror:
             task, "" if output == "tensorboard" else output, *inner, f"{name}.{output}"
         )
 
-    def _fetch(self, file: RemoteFile, place: Path) -> None:
-        copy = self.copies.get(place, Path(f"{place}.0"))
+    def _fetch(self, file: RemoteFile, target: Path) -> None:
+        copy = self.copies.get(target, Path(f"{target}.0"))
         if not _extend(copy, file):
             # TensorBoard never goes back in a file that it has open, so the new content gets a new name.
             copy.unlink(missing_ok=True)
-            copy = self.copies[place] = Path(f"{place}.{int(copy.suffix[1:]) + 1}")
+            copy = self.copies[target] = Path(f"{target}.{int(copy.suffix[1:]) + 1}")
             _extend(copy, file)
-        self.copies[place] = copy
+        self.copies[target] = copy
 
 
 def require_tensorboard() -> None:
@@ -88,14 +93,14 @@ def serve(mirrors: Sequence[Mirror], port: int | None = None) -> str:
     """Start TensorBoard and return its URL. It runs in a thread, so it ends with this process."""
     require_tensorboard()
     options = {
-        "logdir": _log_folder(mirrors),
+        **_log_options(mirrors),
         "host": "127.0.0.1",
         "port": "default" if port is None else port,
         "reload_interval": 2,
         "reload_multifile": "true",  # several ranks may write to one folder
         "reload_multifile_inactive_secs": -1,
     }
-    with redirect_stderr(io.StringIO()):  # its notices are about flags that this command does not take
+    with redirect_stderr(io.StringIO()):  # TensorBoard prints advice about flags that our command lacks.
         from tensorboard import program
 
         board = program.TensorBoard()
@@ -111,8 +116,15 @@ def serve(mirrors: Sequence[Mirror], port: int | None = None) -> str:
             ) from None
 
 
+def _log_options(mirrors: Sequence[Mirror]) -> dict[str, str]:
+    """Tell TensorBoard where the runs are. On Windows, making a link needs a privilege, so each is named."""
+    if is_windows():
+        return {"logdir_spec": ",".join(f"{mirror.run.id}:{mirror.folder}" for mirror in mirrors)}
+    return {"logdir": str(_log_folder(mirrors))}
+
+
 def _log_folder(mirrors: Sequence[Mirror]) -> Path:
-    """Links to just these runs, named by their ids."""
+    """A folder of links to these runs' copies, named by their run ids."""
     folder = cache_file("tensorboard-views", sorted(mirror.folder.name for mirror in mirrors))
     folder.mkdir(parents=True, exist_ok=True)
     for mirror in mirrors:
@@ -132,7 +144,7 @@ def _extend(copy: Path, file: RemoteFile) -> bool:
     """
     copy.parent.mkdir(parents=True, exist_ok=True)
     copy.touch()
-    # Not append mode: two commands that mirror one run then write the same bytes to the same places.
+    # Writing at an offset is safe when two commands mirror one run. Appending would double the bytes.
     with copy.open("r+b") as output:
         start = output.seek(max(0, copy.stat().st_size - _OVERLAP))
         known = output.read(_OVERLAP)

@@ -14,6 +14,7 @@ from typing import NamedTuple
 from pathspec import GitIgnoreSpec
 
 from batchyard.errors import InputError
+from batchyard.host import is_windows
 from batchyard.spec.document import decode, display_path
 
 DOWNLOAD_MARKER = ".batchyard-download"
@@ -29,7 +30,7 @@ class LocalFile:
     size: int
     executable: bool
     stamp: int
-    """Changes whenever the content may have."""
+    """When the file last changed, in nanoseconds."""
 
 
 class Verdict(NamedTuple):
@@ -70,7 +71,11 @@ class Rules:
         return Rules(self.name, tuple((file, f"{lead}{name}/") for file, lead in self.files))
 
     def verdict(self, name: str, is_folder: bool, depth: int = 0) -> Verdict | None:
-        """A file that hides all of the folder `depth` levels up is passed over: that folder was asked for."""
+        """What the nearest ignore file with a matching pattern says.
+
+        The folder being listed is `depth` levels up. An ignore file that ignores that whole folder is
+        skipped, because the user named the folder on purpose.
+        """
         for file, lead in reversed(self.files):
             if (ignored := file.spec.check_file(lead + name + "/" * is_folder).include) is None:
                 continue
@@ -91,7 +96,7 @@ class Rules:
 
 
 def entries_of(folder: str) -> Iterator[list[os.DirEntry[str]]]:
-    """A few at a time, so that a caller can give up on a huge folder early."""
+    """The folder's entries in batches, so that a caller can give up on a huge folder early."""
     try:
         with os.scandir(folder) as entries:
             while some := list(islice(entries, 1000)):
@@ -101,7 +106,7 @@ def entries_of(folder: str) -> Iterator[list[os.DirEntry[str]]]:
 
 
 def real_path(folder: str, above: tuple[str, ...]) -> str:
-    """`above` holds the real paths of the folders through which this one was reached."""
+    """Resolve links, and refuse a loop. `above` holds the real paths of the folders that led to this one."""
     if (real := os.path.realpath(folder)) in above:
         raise InputError(f"{display_path(Path(folder))}: this link leads to a folder above it. Ignore it.")
     return real
@@ -117,12 +122,16 @@ def describe_file(source: str, path: str) -> LocalFile | None:
         ) from None
     if not stat.S_ISREG(info.st_mode):
         return None
+    # On Windows, st_ctime is when the file was made, and the execute bit only reflects the name's ending.
+    if is_windows():
+        return LocalFile(path, source, info.st_size, False, info.st_mtime_ns)
     return LocalFile(
         path, source, info.st_size, bool(info.st_mode & 0o100), max(info.st_ctime_ns, info.st_mtime_ns)
     )
 
 
 def read_download_marker(folder: Path) -> dict[str, list[str | int]]:
+    """What `batchyard download` has written in the folder: each file's remote and local version."""
     with suppress(OSError, ValueError):
         return json.loads((folder / DOWNLOAD_MARKER).read_bytes())
     return {}

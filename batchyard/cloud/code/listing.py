@@ -1,18 +1,14 @@
-"""Decide which of a folder's files are a job's code."""
+"""List a job's code: walk its folder, and leave out what git or .batchyardignore ignores."""
 
 import heapq
 import os
 from collections import defaultdict
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
-from enum import StrEnum
-from fnmatch import fnmatchcase
-from functools import cache
 from pathlib import Path
 
+from batchyard.cloud.code.exclusions import PLACEHOLDERS, TOOL_FILES, Unsent, warn_of_unsent, why_excluded
 from batchyard.cloud.code.folders import (
-    DOWNLOAD_MARKER,
-    NEVER_SENT,
     OUR_IGNORE_FILE,
     LocalFile,
     Rules,
@@ -24,33 +20,8 @@ from batchyard.cloud.code.folders import (
 )
 from batchyard.cloud.code.repository import IgnoreCheck, Repository, Tracked, is_repository
 from batchyard.errors import InputError
-from batchyard.notices import warn
 from batchyard.spec.document import display_path
 from batchyard.spec.project import JOB_FILES, PROJECT_FILES
-from batchyard.text import some_of
-
-# No job reads these, so they are left out without a word even when they are committed.
-_TOOL_FILES = NEVER_SENT | {
-    *(".hg", ".svn", ".ipynb_checkpoints", ".idea", ".vscode", ".gitignore", DOWNLOAD_MARKER),
-    *(".mypy_cache", ".pytest_cache", ".ruff_cache"),
-}
-_LEFTOVERS, _LEFTOVER_ENDINGS = {".cache", ".hypothesis", ".tox"}, (".pyc", ".swp", "~")
-_PLACEHOLDERS = {".gitignore", ".gitkeep", ".keep"}
-
-
-class _Unsent(StrEnum):
-    """Why something that git does not ignore stays home, and the remedy."""
-
-    SECRET = "Such files often hold secrets. Use `env` and `secrets`, or rename them"
-    OUTPUTS = "On a node ./outputs is where results go, and starts empty. Move what the job reads"
-    ENVIRONMENT = "Virtual environments do not work on another machine. Use `requirements` or `conda`"
-    LEFTOVER = "They pass for caches, backups, downloads or job files. To send one, add `!ITS-NAME` to .batchyardignore"
-    PATTERN = (
-        "A .gitignore on the way to them matches, though git does not ignore them. "
-        "To send one, add `!ITS-NAME` to a .batchyardignore beside it"
-    )
-    SPARSE = "The sparse checkout lacks them. Fetch them with `git sparse-checkout add`"
-    SUBMODULE = "These submodules are not checked out. Run `git submodule update --init --recursive`"
 
 
 @dataclass
@@ -64,16 +35,15 @@ def list_code(folder: Path, max_files: int, max_bytes: int) -> Listing:
     with ExitStack() as processes:
         walker = _Walker(folder, max_files, max_bytes, processes)
         real = os.path.realpath(folder)
-        walker.walk(walker.entering(_Place(str(folder), "", (real,), ours, gits)))
-    for reason, paths in walker.unsent.items():
-        _warn_once(f"{display_path(folder)}: not sent to nodes: {some_of(sorted(paths))}. {reason}.", folder)
+        walker.walk(walker.entering(_Visit(str(folder), "", (real,), ours, gits)))
+    warn_of_unsent(folder, walker.unsent)
     walker.listing.files.sort(key=lambda file: file.path)
     walker.listing.empty_folders.sort()
     return walker.listing
 
 
 @dataclass(frozen=True)
-class _Place:
+class _Visit:
     """A folder being listed, and who decides what is ignored in it."""
 
     folder: str
@@ -82,13 +52,14 @@ class _Place:
     reals: tuple[str, ...]
     """The real paths of the folders that lead here, ending with its own."""
     ours: Rules
+    """The .batchyardignore files on the way here."""
     gits: Rules
-    """The .gitignore files on the way here, read by us where git has no answer."""
+    """The .gitignore files on the way here. We apply them ourselves where git cannot be asked."""
     repository: Repository | None = None
     asks_git: bool = False
-    """False outside a repository, and in an ignored folder that was asked for: git would ignore all of it."""
+    """False outside a repository, and in a git-ignored folder that the job names, where git ignores everything."""
     crossed: bool = False
-    """Whether the way here leads through a link or into an inner repository, where git forgets `gits`."""
+    """Whether a link or a nested repository led here. Git does not apply the outer .gitignore files there."""
 
 
 @dataclass
@@ -99,79 +70,70 @@ class _Walker:
     processes: ExitStack
     listing: Listing = field(default_factory=Listing)
     size: int = 0
-    unsent: dict[_Unsent, list[str]] = field(default_factory=lambda: defaultdict(list))
+    unsent: dict[Unsent, list[str]] = field(default_factory=lambda: defaultdict(list))
     downloaded: set[str] = field(default_factory=set)
     checks: dict[Repository, IgnoreCheck] = field(default_factory=dict)
 
-    def entering(self, place: _Place) -> _Place:
-        """The place with its repository looked up afresh."""
-        if (repository := Repository.holding(place.reals[-1])) is None:
-            return replace(place, repository=None, asks_git=False)
-        prefix, hidden = repository.prefix_of(place.reals[-1]), False
+    def entering(self, visit: _Visit) -> _Visit:
+        """`visit`, with the repository that holds its folder, and whether git can say what is ignored there."""
+        if (repository := Repository.holding(visit.reals[-1])) is None:
+            return replace(visit, repository=None, asks_git=False)
+        prefix, hidden = repository.prefix_of(visit.reals[-1]), False
         if prefix and not repository.tracked_in(prefix):
             parent, slash, name = prefix[:-1].rpartition("/")
             hidden = _ignores(self._ask(repository, parent + slash, [name]).get(name))
-        return replace(place, repository=repository, asks_git=not hidden)
+        return replace(visit, repository=repository, asks_git=not hidden)
 
-    def walk(self, place: _Place) -> None:
-        folder, repository = place.folder, place.repository
-        place = replace(place, ours=place.ours.with_file_in(folder), gits=place.gits.with_file_in(folder))
-        self.downloaded.update(place.prefix + path for path in read_download_marker(Path(folder)))
-        prefix = repository.prefix_of(place.reals[-1]) if repository else ""
+    def walk(self, visit: _Visit) -> None:
+        folder, repository = visit.folder, visit.repository
+        visit = replace(visit, ours=visit.ours.with_file_in(folder), gits=visit.gits.with_file_in(folder))
+        self.downloaded.update(visit.prefix + path for path in read_download_marker(Path(folder)))
+        prefix = repository.prefix_of(visit.reals[-1]) if repository else ""
         tracked = repository.tracked_in(prefix) if repository else {}
         before, is_empty = self._count(), True
         for entries in entries_of(folder):
             is_empty = False
-            wanted = [(entry, self._ours(place, entry.name, entry.is_dir())) for entry in entries]
+            wanted = [(entry, self._ours(visit, entry.name, entry.is_dir())) for entry in entries]
             wanted = [
                 (entry, ours)
                 for entry, ours in wanted
-                if not _ignores(ours) and self._is_code(place, entry, entry.name in tracked)
+                if not _ignores(ours) and self._is_code(visit, entry, entry.name in tracked)
             ]
             unknown = [e.name for e, ours in wanted if e.name not in tracked or (ours and e.is_dir())]
-            verdicts = self._ask(repository, prefix, unknown) if repository and place.asks_git else {}
+            verdicts = self._ask(repository, prefix, unknown) if repository and visit.asks_git else {}
             for entry, ours in wanted:
                 git = verdicts.get(entry.name)
-                if self._passes_gitignore(place, entry, ours, git, entry.name in tracked):
-                    self._take(place, entry, brought_back=bool(ours) and _ignores(git))
-        self._note_absent(place, tracked)
-        if place.prefix and self._count() == before and (is_empty or tracked):
-            self.listing.empty_folders.append(place.prefix)
+                if self._passes_gitignore(visit, entry, ours, git, entry.name in tracked):
+                    self._take(visit, entry, brought_back=bool(ours) and _ignores(git))
+        self._note_absent(visit, tracked)
+        if visit.prefix and self._count() == before and (is_empty or tracked):
+            self.listing.empty_folders.append(visit.prefix)
 
-    def _is_code(self, place: _Place, entry: os.DirEntry[str], tracked: bool) -> bool:
-        """Applies the built-in list."""
-        name, path = entry.name, place.prefix + entry.name
-        if name in _TOOL_FILES or path in JOB_FILES:
+    def _is_code(self, visit: _Visit, entry: os.DirEntry[str], tracked: bool) -> bool:
+        """False for what is excluded by default. Such a file gets a warning if git tracks it."""
+        name, path = entry.name, visit.prefix + entry.name
+        if name in TOOL_FILES or path in JOB_FILES:
             return False
-        if name == ".env" or (name.startswith("Pulumi.") and fnmatchcase(name, "Pulumi.*.y*ml")):
-            reason = _Unsent.SECRET
-        elif path == "outputs":
-            reason = _Unsent.OUTPUTS
-            if tracked and entry.is_dir() and place.repository:
-                inner = place.repository.tracked_in(place.repository.prefix_of(f"{place.reals[-1]}/{name}"))
-                tracked = not inner or not inner.keys() <= _PLACEHOLDERS
-        elif name == ".venv" or (entry.is_dir() and _is_environment(entry.path)):
-            reason = _Unsent.ENVIRONMENT
-        elif (
-            name in _LEFTOVERS
-            or name.endswith(_LEFTOVER_ENDINGS)
-            or path in self.downloaded
-            or (name in JOB_FILES and Path(place.folder).parent.name == "jobs")
-        ):
-            # Only its very name brings one back: `!data/` is no request for the backups in that folder.
-            if place.ours.ask_for(name, entry.is_dir()):
-                return True
-            reason = _Unsent.LEFTOVER
-        else:
+        if (reason := why_excluded(entry, path, path in self.downloaded)) is None:
             return True
+        # Only a pattern with its exact name brings one back: `!data/` does not ask for the backups in data/.
+        if reason is Unsent.LEFTOVER and visit.ours.ask_for(name, entry.is_dir()):
+            return True
+        if reason is Unsent.OUTPUTS and tracked and entry.is_dir() and visit.repository:
+            inner = visit.repository.tracked_in(visit.repository.prefix_of(f"{visit.reals[-1]}/{name}"))
+            tracked = not inner or not inner.keys() <= PLACEHOLDERS
         if tracked:
             self.unsent[reason].append(path)
         return False
 
     def _passes_gitignore(
-        self, place: _Place, entry: os.DirEntry[str], ours: Verdict | None, git: Verdict | None, tracked: bool
+        self, visit: _Visit, entry: os.DirEntry[str], ours: Verdict | None, git: Verdict | None, tracked: bool
     ) -> bool:
-        """`ours`, if any, is a `!` pattern. It undoes a .gitignore that is no nearer than itself."""
+        """Whether .gitignore lets the entry through.
+
+        `ours` is the `!` pattern of a .batchyardignore that matches it, if any. That overrides a .gitignore
+        in the same folder or above.
+        """
 
         def hides(verdict: Verdict | None) -> bool:
             return verdict is not None and verdict.ignored and not (ours and ours.depth <= verdict.depth)
@@ -182,47 +144,48 @@ class _Walker:
         if not tracked and hides(git):
             return False
         # Git takes a link for a small file, but we would send all that it leads to.
-        if place.asks_git and not place.crossed and not (is_link and (tracked or entry.is_dir())):
+        if visit.asks_git and not visit.crossed and not (is_link and (tracked or entry.is_dir())):
             return True
-        if not hides(place.gits.verdict(entry.name, entry.is_dir(), place.prefix.count("/"))):
+        if not hides(visit.gits.verdict(entry.name, entry.is_dir(), visit.prefix.count("/"))):
             return True
-        if tracked or (place.asks_git and not is_link):
-            self.unsent[_Unsent.PATTERN].append(place.prefix + entry.name)
+        if tracked or (visit.asks_git and not is_link):
+            self.unsent[Unsent.PATTERN].append(visit.prefix + entry.name)
         return False
 
-    def _take(self, place: _Place, entry: os.DirEntry[str], brought_back: bool) -> None:
+    def _take(self, visit: _Visit, entry: os.DirEntry[str], brought_back: bool) -> None:
         name = entry.name
         if entry.is_dir():
             inner = replace(
-                place,
+                visit,
                 folder=entry.path,
-                prefix=f"{place.prefix}{name}/",
-                reals=(*place.reals, real_path(entry.path, place.reals)),
-                ours=place.ours.inside(name),
-                gits=place.gits.inside(name),
-                asks_git=place.asks_git and not brought_back,
+                prefix=f"{visit.prefix}{name}/",
+                reals=(*visit.reals, real_path(entry.path, visit.reals)),
+                ours=visit.ours.inside(name),
+                gits=visit.gits.inside(name),
+                asks_git=visit.asks_git and not brought_back,
             )
-            crosses = entry.is_symlink() or is_repository(entry.path)
+            # The real path also shows a Windows junction, which is_symlink() does not count as a link.
+            crosses = Path(inner.reals[-1]) != Path(visit.reals[-1], name) or is_repository(entry.path)
             self.walk(self.entering(replace(inner, crossed=True)) if crosses else inner)
-        elif file := describe_file(entry.path, place.prefix + name):
+        elif file := describe_file(entry.path, visit.prefix + name):
             self.listing.files.append(file)
             self.size += file.size
             if self.size > self.max_bytes or len(self.listing.files) > self.max_files:
                 raise self._too_much()
 
-    def _note_absent(self, place: _Place, tracked: dict[str, Tracked]) -> None:
-        """A tracked file that the user deleted is an edit like any other, and needs no warning."""
+    def _note_absent(self, visit: _Visit, tracked: dict[str, Tracked]) -> None:
+        """Note what a sparse checkout or an empty submodule lacks. A file that the user deleted needs no warning."""
         for name, kind in tracked.items():
-            if kind is Tracked.PRESENT or name in _TOOL_FILES or _ignores(self._ours(place, name, True)):
+            if kind is Tracked.PRESENT or name in TOOL_FILES or _ignores(self._ours(visit, name, True)):
                 continue
-            path = Path(place.folder, name)
+            path = Path(visit.folder, name)
             if kind is Tracked.SPARSE and not os.path.lexists(path):
-                self.unsent[_Unsent.SPARSE].append(place.prefix + name)
+                self.unsent[Unsent.SPARSE].append(visit.prefix + name)
             elif kind is Tracked.SUBMODULE and path.is_dir() and not any(path.iterdir()):
-                self.unsent[_Unsent.SUBMODULE].append(place.prefix + name)
+                self.unsent[Unsent.SUBMODULE].append(visit.prefix + name)
 
-    def _ours(self, place: _Place, name: str, is_folder: bool) -> Verdict | None:
-        return place.ours.verdict(name, is_folder, place.prefix.count("/")) if place.ours.files else None
+    def _ours(self, visit: _Visit, name: str, is_folder: bool) -> Verdict | None:
+        return visit.ours.verdict(name, is_folder, visit.prefix.count("/")) if visit.ours.files else None
 
     def _ask(self, repository: Repository, prefix: str, names: list[str]) -> dict[str, Verdict]:
         if not names:
@@ -263,17 +226,7 @@ def _ignores(verdict: Verdict | None) -> bool:
     return verdict is not None and verdict.ignored
 
 
-def _is_environment(folder: str) -> bool:
-    return os.path.lexists(f"{folder}/pyvenv.cfg") or os.path.lexists(f"{folder}/conda-meta")
-
-
 def _leads_to_tracked(link: str) -> bool:
     target = Path(os.path.realpath(link))
     repository = Repository.holding(str(target.parent))
-    return repository is not None and repository.tracks(repository.prefix_of(str(target))[:-1])
-
-
-@cache
-def _warn_once(message: str, _folder: Path) -> None:
-    """Many jobs may share one folder."""
-    warn(f"{message} If the job does not need them, list them in .batchyardignore.")
+    return repository is not None and repository.tracks(repository.path_of(str(target)))

@@ -1,4 +1,4 @@
-"""A notebook without what running and saving it leaves behind, which is no change to the code."""
+"""Strip a notebook of outputs and editor metadata, so that running it does not change the code's hash."""
 
 import json
 from dataclasses import dataclass
@@ -14,7 +14,7 @@ _RUN_SETTINGS = ("execution", "mystnb")
 class BareNotebook:
     sent: bytes
     counted: bytes
-    """What the code's hash covers: the same, less a default kernel."""
+    """What the code's hash covers: `sent` without the kernel's description, if that is the default."""
     language: str
 
     @property

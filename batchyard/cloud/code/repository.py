@@ -8,14 +8,16 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from enum import Enum, auto
 from functools import lru_cache
-from pathlib import Path
+from pathlib import Path, PurePath
 
 from batchyard.cloud.code.folders import Verdict
 from batchyard.cloud.code.git_command import git_environment, git_output
 from batchyard.errors import BatchyardError, InputError
 from batchyard.spec.document import display_path
 
-_PIPE_BYTES = 4096  # Questions of this size fit any pipe, so writing them never waits for git.
+EXECUTABLE_MODE, LINK_MODE, _SUBMODULE_MODE = b"100755", b"120000", b"160000"
+# Paths go to git in batches of about this size. A larger one could fill both pipes, and block git and us.
+_PIPE_BYTES = 4096
 
 
 class Tracked(Enum):
@@ -34,7 +36,7 @@ class Repository:
 
     @staticmethod
     def holding(real: str) -> "Repository | None":
-        """The innermost repository that holds the folder. Git reads its index again only once that changes."""
+        """The innermost repository that holds the folder. Its index is cached until it changes."""
         root = next((str(p) for p in (Path(real), *Path(real).parents) if is_repository(str(p))), None)
         if root is None:
             return None
@@ -42,16 +44,22 @@ class Repository:
             index, ignore_case = _settings(root, _stamp(f"{root}/.git"))
             return _read(root, ignore_case, _stamp(index))
 
+    def path_of(self, real: str) -> str:
+        return git_path(PurePath(real), PurePath(self.root))
+
     def prefix_of(self, real: str) -> str:
-        return "" if real == self.root else real.removeprefix(self.root).lstrip("/") + "/"
+        """What git's paths in the folder `real` start with: "a/b/", or "" at the top."""
+        return f"{path}/" if (path := self.path_of(real)) else ""
+
+    def mode_of(self, path: str) -> bytes | None:
+        """The file's mode in git's index, or None if it is not tracked."""
+        exact = os.fsencode(path)
+        at = bisect_left(self.index, exact, key=_path)
+        return next((_mode(line) for line in self.index[at : at + 1] if _path(line) == exact), None)
 
     def tracks(self, path: str) -> bool:
         """Whether the path is a tracked file, or a folder that holds one."""
-        exact = os.fsencode(path)
-        at = bisect_left(self.index, exact, key=_path)
-        return [_path(line) for line in self.index[at : at + 1]] == [exact] or bool(
-            self.tracked_in(f"{path}/")
-        )
+        return bool(self.mode_of(path) or self.tracked_in(f"{path}/"))
 
     def tracked_in(self, prefix: str) -> dict[str, Tracked]:
         """The names in one folder that are tracked, or that hold something tracked."""
@@ -59,7 +67,7 @@ class Repository:
         at = bisect_left(self.index, lead, key=_path)
         while at < len(self.index) and (path := _path(line := self.index[at])).startswith(lead):
             name, is_folder, _ = path[len(lead) :].partition(b"/")
-            kind = Tracked.SUBMODULE if line[2:8] == b"160000" and not is_folder else Tracked.PRESENT
+            kind = Tracked.SUBMODULE if _mode(line) == _SUBMODULE_MODE and not is_folder else Tracked.PRESENT
             found[os.fsdecode(name)] = Tracked.SPARSE if line.startswith(b"S") else kind
             # "0" is the character after "/", so the search skips the rest of that folder.
             at = bisect_left(self.index, lead + name + b"0", at, key=_path) if is_folder else at + 1
@@ -67,16 +75,12 @@ class Repository:
 
 
 class IgnoreCheck:
-    """One `git check-ignore`, asked folder by folder. It reads no index and walks no folder."""
+    """A running `git check-ignore` process, which is asked about the names in one folder at a time."""
 
     def __init__(self, repository: Repository) -> None:
         self._root = repository.root
-        settings = [
-            "-c",
-            f"core.excludesFile={os.devnull}",
-            "-c",
-            f"core.ignoreCase={repository.ignore_case}",
-        ]
+        # The user's global ignore file is turned off, so that a whole team sends the same files.
+        settings = ["-c", "core.excludesFile=", "-c", f"core.ignoreCase={repository.ignore_case}"]
         with _explained(self._root):
             self._git = subprocess.Popen(
                 ["git", *settings, "check-ignore", "--no-index", "--stdin", "-z", "-v", "--non-matching"],
@@ -88,7 +92,7 @@ class IgnoreCheck:
             )
 
     def verdicts(self, prefix: str, names: list[str]) -> dict[str, Verdict]:
-        """For each of the names, in the folder `prefix`, that a pattern matches."""
+        """Git's verdict on each of the names in the folder `prefix` that a pattern matches."""
         fields: list[bytes] = []
         questions, count = b"", 0
         for number, name in enumerate(names, 1):
@@ -122,8 +126,13 @@ class IgnoreCheck:
         return bytes(answers).split(b"\0")[:-1]
 
 
+def git_path(path: PurePath, root: PurePath) -> str:
+    """A path in the repository `root` as git writes it, with "/" on every system."""
+    return "/".join(path.relative_to(root).parts)
+
+
 def is_repository(folder: str) -> bool:
-    """An empty `.git` folder means nothing to git. Any other `.git` is git's to accept or refuse."""
+    """Whether the folder has a `.git`. An empty one does not count, since git passes over it too."""
     try:
         with os.scandir(f"{folder}/.git") as entries:
             return any(entries)
@@ -152,6 +161,10 @@ def _stamp(path: str) -> tuple[int, ...] | None:
         info = Path(path).stat()
         return info.st_ino, info.st_size, info.st_mtime_ns, info.st_ctime_ns
     return None
+
+
+def _mode(line: bytes) -> bytes:
+    return line[2:8]
 
 
 def _path(line: bytes) -> bytes:

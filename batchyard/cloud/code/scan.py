@@ -10,23 +10,21 @@ from pathlib import Path
 
 from batchyard.cloud.cache import cache_file, write_atomically
 from batchyard.cloud.code.folders import (
-    DOWNLOAD_MARKER,
     NEVER_SENT,
     OUR_IGNORE_FILE,
     LocalFile,
     Rules,
     describe_file,
     entries_of,
-    read_download_marker,
     real_path,
 )
 from batchyard.cloud.code.listing import Listing, list_code
+from batchyard.cloud.code.windows_modes import with_execute_bits
 from batchyard.errors import InputError
+from batchyard.host import is_windows
 from batchyard.plan.names import digest
 from batchyard.spec.document import display_path
 from batchyard.text import some_of
-
-__all__ = ["DOWNLOAD_MARKER", "LocalFile", "describe_file", "read_download_marker"]
 
 MAX_BYTES, MAX_FILES = 2 << 30, 200_000
 
@@ -37,9 +35,11 @@ _LFS_POINTER_SIZES = range(120, 1024)
 
 
 def code_listing(folder: Path) -> Listing:
-    """What goes into a snapshot. Warns of what a clone has and a node will lack."""
+    """What goes into a snapshot. Warns of committed files that are left out."""
     listing = list_code(folder, MAX_FILES, MAX_BYTES)
     refuse_lfs_pointers(listing.files, display_path(folder))
+    if is_windows():
+        listing.files = with_execute_bits(listing.files, display_path(folder))
     return listing
 
 
@@ -58,12 +58,15 @@ def data_hash(folder: Path) -> str:
 
 def hash_files(folder: Path, files: list[LocalFile]) -> dict[str, str]:
     """SHA-256 by path. Files whose size and change time are as last time are not read again."""
+    if is_windows():  # Its stat has no change time, and a copy can keep both the size and the modified time.
+        return {file.path: hash_file(file.source) for file in files}
     cache = cache_file("hashes", folder)
     known = {}
     with suppress(OSError, ValueError):
         known = json.loads(cache.read_bytes())
     hashes, settled = {}, {}
-    recent = time.time_ns() - 2 * 10**9  # a file this new could change again within its clock's tick
+    # File times can be as coarse as two seconds, so a newer file could change again and keep its time.
+    recent = time.time_ns() - 2 * 10**9
     for file in files:
         size, stamp, earlier = known.get(file.path, (None, None, None))
         hashes[file.path] = earlier if (size, stamp) == (file.size, file.stamp) else hash_file(file.source)
@@ -77,11 +80,8 @@ def hash_files(folder: Path, files: list[LocalFile]) -> dict[str, str]:
 
 def hash_file(path: str | Path) -> str:
     try:
-        with open(path, "rb", buffering=0) as file:  # noqa: PTH123
-            content = hashlib.sha256()
-            while chunk := file.read(1 << 20):
-                content.update(chunk)
-            return content.hexdigest()
+        with Path(path).open("rb", buffering=0) as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
     except OSError as error:
         raise InputError(f"{display_path(Path(path))}: cannot be read: {error.strerror}.") from None
 

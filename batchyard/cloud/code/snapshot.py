@@ -10,14 +10,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
+from batchyard.cloud.code.folders import LocalFile
 from batchyard.cloud.code.notebooks import bare_notebook
-from batchyard.cloud.code.scan import LocalFile, code_listing, hash_files
+from batchyard.cloud.code.scan import code_listing, hash_files
 from batchyard.cloud.services.store import Store
 from batchyard.errors import BatchyardError, InputError
 from batchyard.plan.names import digest
 
 _LARGEST_SCRIPT = 1 << 20
-_MODIFIED = 946684800  # any date that zip files and wheels can hold
+_MODIFIED = 946684800  # Every file is dated 2000-01-01, since building a wheel fails on dates before 1980.
 
 
 @dataclass(frozen=True)
@@ -26,14 +27,14 @@ class Snapshot:
     hashes: dict[str, str]
     hash: str
     tidied: dict[str, bytes]
-    """The content of files that do not travel as they are saved."""
+    """What is sent instead of the saved file: notebooks without outputs, and scripts with Unix line ends."""
     empty_folders: list[str]
     archive: str
-    """The archive's name: the hash, and a mark for whatever travels without counting in the hash."""
+    """The archive's name: the hash, plus a suffix if it has empty folders or kernels that the hash omits."""
 
     @staticmethod
     def of(folder: Path, confined_to: Path | None = None) -> "Snapshot":
-        """`confined_to` is for other people's code, whose links must not fetch our files."""
+        """Links may not lead out of `confined_to`, so that a fetched repository cannot upload the user's files."""
         listing = code_listing(folder)
         files = listing.files
         for file in files if confined_to else ():
@@ -49,7 +50,7 @@ class Snapshot:
         hashes = hash_files(folder, [file for file in files if file.path not in counted])
         hashes |= {path: hashlib.sha256(content).hexdigest() for path, content in counted.items()}
         whole = digest([(f.path, f.executable, hashes[f.path]) for f in files], 32)
-        # The share may already hold an archive of this hash that lacks these, and it is never sent twice.
+        # An archive is uploaded once for each name, so what the hash omits must still change the name.
         extras = [
             path for path, bare in notebooks.items() if bare.sent != bare.counted
         ] + listing.empty_folders
@@ -86,7 +87,7 @@ class Snapshot:
             archive.write(bytes(2 * tarfile.BLOCKSIZE))
 
     def _copy(self, file: LocalFile, archive: gzip.GzipFile) -> None:
-        """Checked again on the way: an archive under the wrong hash would serve later runs too."""
+        """Add a file, and check its hash again: later runs would reuse an archive with the wrong content."""
         found = hashlib.sha256()
         with Path(file.source).open("rb", buffering=0) as source:
             while chunk := source.read(1 << 20):
@@ -106,7 +107,7 @@ def _tidy_script(file: LocalFile) -> bytes | None:
 
 
 def _unix_script(file: LocalFile, is_shell: bool) -> bytes | None:
-    """A shell takes a BOM or a carriage return for part of a word. None if the first line has neither."""
+    """The script without the BOM and CRLF line ends that break a shell. None if its first line has neither."""
     with suppress(OSError), Path(file.source).open("rb") as source:
         first = source.readline(4096)
         plain = first.removeprefix(codecs.BOM_UTF8)

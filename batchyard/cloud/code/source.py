@@ -22,7 +22,7 @@ class Code:
     snapshot: Snapshot
     git: Git | None
     job: JobSpec
-    """With the files that it names checked against this code."""
+    """The job, after the files that it names (requirements, a notebook) were checked in this code."""
 
 
 def code_hash(job: JobFile) -> str | None:
@@ -45,8 +45,8 @@ def open_code(name: str, job: JobSpec, folder: Path) -> Iterator[Code]:
             snapshot = _snapshot(name, job, inside, confined_to=Path(clone))
         except InputError as error:
             # The clone is about to be removed, so its path would tell the user nothing.
-            gone, place = display_path(inside), f"{name}: code.git"
-            raise InputError(*(str(problem).replace(gone, place) for problem in error.problems)) from None
+            gone, shown = display_path(inside), f"{name}: code.git"
+            raise InputError(*(str(problem).replace(gone, shown) for problem in error.problems)) from None
         yield Code(snapshot, git, job)
 
 

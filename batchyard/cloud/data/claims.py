@@ -46,7 +46,7 @@ class Claims:
         return {f: self.owner for f in folders if split_volume_path(f)[0] in self.out_of_reach}
 
     def holder(self, folder: str) -> str | None:
-        """ours, theirs, or None if the folder has not been claimed."""
+        """Whose run has the folder: "ours", "theirs" (another stack's), or None if the folder has not been claimed."""
         store, path = self._locate(folder)
         if (found := store.read(_owner_file(path))) is None:
             return None
@@ -67,7 +67,7 @@ class Claims:
             if claim:
                 store.create(_owner_file(path), self.owner.encode())
                 return self.holder(folder) == "ours"
-            # The folder is looked at first, because a rival that is quicker makes it only after its claim.
+            # Another stack writes its owner file before it makes the folder, so we read in the other order.
             exists, holder = store.exists(path), self.holder(folder)
         except AzureError as error:
             if status_of(error) != 403:

@@ -12,27 +12,27 @@ from batchyard.cloud.services.store import Entry, Store
 from batchyard.errors import InputError
 
 LINK_SIZE = 1067
-_MOST_HOPS = 40  # as on Linux
+_MOST_HOPS = 40  # Linux follows this many links in one path.
 _MOUNTS = "/fsmounts/"
 
 
 class BrokenLink(Exception):
-    """The message says why it cannot be followed."""
+    """A link cannot be followed. The message says why."""
 
 
 @dataclass(frozen=True)
 class Found:
-    """A file, or else why there is none."""
+    """A file that a listing found, or a broken link and the reason."""
 
     path: str
-    """Below the folder that was asked for. Empty if a file was."""
+    """Relative to the folder that was asked for. Empty if a single file was asked for."""
     store: Store
     entry: Entry
     broken: str | None = None
 
 
 def target_of(store: Store, entry: Entry) -> str | None:
-    """None if it is no link."""
+    """The path that a link points to, or None for a plain file."""
     if entry.kind == "link":
         return (store.read(entry.path) or b"").decode(errors="replace")
     if entry.size != LINK_SIZE or store.name_problem(entry.path):
@@ -45,38 +45,38 @@ def target_of(store: Store, entry: Entry) -> str | None:
 
 @dataclass
 class Volumes:
-    """The volumes as one tree, as a node has them mounted. A place in it is volume/path."""
+    """The volumes as one tree, as a node has them mounted. A location in it is written volume/path."""
 
     open: Callable[[str], Store]
     """Raises InputError for a volume that cannot be read."""
     mounts: Mapping[str, str] = field(default_factory=dict)
-    """The place that a job's image has at each of these paths."""
+    """For each mount point in the job's container, the volume/path that is mounted there."""
     _steps: dict[str, tuple[Entry | None, str | None]] = field(default_factory=dict)
 
     def files(
         self, root: str, inner: str = "", wanted: Callable[[str], bool] = lambda _: True
     ) -> Iterator[Found]:
-        """Everything at `inner` below the folder `root`. Of that, only the `wanted` paths are looked into."""
-        place = f"{root}/{inner}".strip("/")
-        store, path = self._split(place)
+        """Everything at `inner` below the folder `root`. Links are followed only at `wanted` paths."""
+        location = f"{root}/{inner}".strip("/")
+        store, path = self._split(location)
         if inner and store.name_problem(path):
             yield Found("", store, Entry(path, 0, "", "unreadable"))
         elif inner and (entry := store.stat(path)):
-            yield from self._expand("", place, entry, (), wanted)
+            yield from self._expand("", location, entry, (), wanted)
         elif entries := store.walk(path):
-            yield from self._below("", place, entries, (), wanted)
-        elif inner and (real := self._behind_links(place)) != place:
+            yield from self._below("", location, entries, (), wanted)
+        elif inner and (real := self._behind_links(location)) != location:
             volume, _, rest = real.partition("/")
             yield from self.files(volume, rest, wanted)
-        elif not inner and path and (entry := store.stat(path)):  # The job put a link in the folder's place.
-            yield from self._expand("", place, entry, (), wanted)
+        elif not inner and path and (entry := store.stat(path)):  # The job replaced the folder with a link.
+            yield from self._expand("", location, entry, (), wanted)
 
-    def _behind_links(self, place: str) -> str:
-        volume, _, path = place.partition("/")
+    def _behind_links(self, location: str) -> str:
+        volume, _, path = location.partition("/")
         try:
             return self._resolve(volume, path)[0]
         except BrokenLink:
-            return place
+            return location
 
     def _below(
         self,
@@ -92,16 +92,16 @@ class Volumes:
                 yield from self._expand(below, f"{volume}/{entry.path}", entry, via, wanted)
 
     def _expand(
-        self, shown: str, place: str, entry: Entry, via: tuple[str, ...], wanted: Callable[[str], bool]
+        self, shown: str, location: str, entry: Entry, via: tuple[str, ...], wanted: Callable[[str], bool]
     ) -> Iterator[Found]:
         """`via` holds the links to folders that led here."""
-        store = self._split(place)[0]
+        store = self._split(location)[0]
         if (target := target_of(store, entry)) is None:
             yield Found(shown, store, entry)
             return
         try:
-            real, file = self._resolve(place.rpartition("/")[0], target)
-            if any(link.startswith(f"{real}/") for link in (*via, place)):
+            real, file = self._resolve(location.rpartition("/")[0], target)
+            if any(link.startswith(f"{real}/") for link in (*via, location)):
                 raise BrokenLink("is a folder that holds the link")
         except BrokenLink as reason:
             yield Found(shown, store, entry, f"its target, {target}, {reason}")
@@ -110,7 +110,7 @@ class Volumes:
         if file:
             yield Found(shown, store, file)
         else:
-            yield from self._below(shown, real, store.walk(path), (*via, place), wanted)
+            yield from self._below(shown, real, store.walk(path), (*via, location), wanted)
 
     def _resolve(self, folder: str, target: str) -> tuple[str, Entry | None]:
         """Where `target` leads from `folder`, name by name as Linux does it, and the file there if it is one."""
@@ -134,10 +134,10 @@ class Volumes:
                 ahead, entry = ahead + first, None
         if not done:
             raise BrokenLink("is in no volume")
-        store, path = self._split(place := "/".join(done))
+        store, path = self._split(location := "/".join(done))
         if not entry and path and not store.has_folder(path):
             raise BrokenLink("does not exist")
-        return place, entry
+        return location, entry
 
     def _start(self, folder: list[str], target: str) -> tuple[list[str], list[str]]:
         """The folder that a target starts from, and its names, last first."""
@@ -151,11 +151,11 @@ class Volumes:
                 raise BrokenLink("is in no volume")
         return folder, [name for name in reversed(target.split("/")) if name not in ("", ".")]
 
-    def _step(self, place: str) -> tuple[Entry | None, str | None]:
-        """The file at `place`, and its target if it is a link. Links share folders, so answers are kept."""
-        if place not in self._steps:
+    def _step(self, location: str) -> tuple[Entry | None, str | None]:
+        """The file at `location`, and its target if it is a link. Answers are cached."""
+        if location not in self._steps:
             try:
-                store, path = self._split(place)
+                store, path = self._split(location)
                 if problem := store.name_problem(path):
                     raise BrokenLink(f"cannot be read: {problem}")
                 entry = store.stat(path) if path else None
@@ -163,9 +163,9 @@ class Volumes:
                 if isinstance(error, HttpResponseError) and error.status_code not in (403, 404):
                     raise
                 raise BrokenLink("is in a volume that cannot be read from here") from None
-            self._steps[place] = entry, entry and target_of(store, entry)
-        return self._steps[place]
+            self._steps[location] = entry, entry and target_of(store, entry)
+        return self._steps[location]
 
-    def _split(self, place: str) -> tuple[Store, str]:
-        volume, _, path = place.partition("/")
+    def _split(self, location: str) -> tuple[Store, str]:
+        volume, _, path = location.partition("/")
         return self.open(volume), path

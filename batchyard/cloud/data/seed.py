@@ -1,6 +1,5 @@
 """Keep a volume in step with its seed folder, and never lose what was changed or uploaded there."""
 
-import hashlib
 import json
 from pathlib import Path
 from typing import Any
@@ -9,7 +8,7 @@ from batchyard.cloud.clients import Clients
 from batchyard.cloud.code.folders import describe_file
 from batchyard.cloud.code.scan import data_files, hash_files, refuse_lfs_pointers
 from batchyard.cloud.data.seed_plan import Noted, SeedState, plan_seed
-from batchyard.cloud.data.transfer import send
+from batchyard.cloud.data.transfer import hash_remote, send
 from batchyard.cloud.parallel import each
 from batchyard.cloud.services.share import check_share_path
 from batchyard.cloud.services.store import CHUNK, Entry
@@ -40,7 +39,7 @@ class _Sync:
 
     def __init__(self, clients: Clients, volume: str, folder: Path, first: bool) -> None:
         self._volume, self._folder = volume, display_path(folder)
-        self._store, self._share = clients.volume(volume), clients.records.share
+        self._store, self._runs_share = clients.volume(volume), clients.records.share
         self._note = f".batchyard/seeds/{volume}.json"
         self._pending = f".batchyard/seeds/{volume}.pending.json"
         self._files = {file.path: file for file in data_files(folder)}
@@ -54,7 +53,7 @@ class _Sync:
         )
         self._seen: dict[str, Entry | None] = {}
         doubtful: list[str] = []
-        # A first pass finds the files that must be read, so that they can be read at once.
+        # A trial plan collects the files whose content matters, so that they can be read in parallel.
         plan_seed(self._state, doubtful.append)
         contents = dict(zip(doubtful, each(self._read, doubtful, _THREADS), strict=True))
         self._plan = plan_seed(self._state, contents.get)
@@ -64,15 +63,15 @@ class _Sync:
         plan, state = self._plan, self._state
         if plan.send:
             begun = {path: sorted({*state.pending.get(path, ()), state.wanted[path]}) for path in plan.send}
-            self._share.write(self._pending, json.dumps({**state.pending, **begun}).encode())
+            self._runs_share.write(self._pending, json.dumps({**state.pending, **begun}).encode())
         each(self._delete, plan.delete)
         each(self._send, [path for path in plan.send if self._files[path].size <= CHUNK], _THREADS)
         each(self._send, [path for path in plan.send if self._files[path].size > CHUNK], threads=2)
         versions = {self._key(e.path): e.version for e in self._store.walk("")} if plan.send else {}
         sent = {path: Noted(state.wanted[path], versions.get(self._key(path), "")) for path in plan.send}
-        self._share.write(self._note, json.dumps(plan.noted | sent).encode())
+        self._runs_share.write(self._note, json.dumps(plan.noted | sent).encode())
         if plan.send or state.pending:
-            self._share.delete(self._pending)
+            self._runs_share.delete(self._pending)
         if plan.kept:
             warn(
                 "the seed leaves these files as they are, since they were changed or uploaded in the volume "
@@ -102,14 +101,11 @@ class _Sync:
         return path.lower() if self._state.ignores_case else path
 
     def _load(self, path: str) -> dict[str, Any]:
-        return json.loads(b"".join(self._share.chunks(path)) or "{}")
+        return json.loads(b"".join(self._runs_share.chunks(path)) or "{}")
 
     def _read(self, path: str) -> str:
         self._seen[self._key(path)] = self._store.stat(path)
-        content = hashlib.sha256()
-        for chunk in self._store.chunks(path):
-            content.update(chunk)
-        return content.hexdigest()
+        return hash_remote(self._store, path)
 
     def _delete(self, path: str) -> None:
         self._stop_if_changed(path)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 
 class Noted(NamedTuple):
-    """A file as the last finished sync left it."""
+    """A file as the last finished sync left it. The note is the record of all these, kept on the runs share."""
 
     content: str
     version: str
@@ -36,16 +36,17 @@ class SeedPlan:
     """Files that were changed in the volume, and that stay as they are."""
     conflicts: list[str] = field(default_factory=list)
     twins: list[str] = field(default_factory=list)
-    """Seed files that the volume could not tell apart."""
+    """Seed files whose names differ only in case, which a file share cannot tell apart."""
     noted: dict[str, Noted] = field(default_factory=dict)
-    """The next note, less the files in `send`."""
+    """What to record after this sync, apart from the files in `send`."""
 
 
 def plan_seed(state: SeedState, content_of: Callable[[str], str | None]) -> SeedPlan:
     """`content_of` gives the hash of a file in the volume. Which files it is asked about depends on `state` alone.
 
-    A version never licenses a change: a share lists stale ones for open files, and a note may hold the
-    version of somebody's write that came just after the seed's own.
+    A file is overwritten or deleted only after its content is checked. A matching version is not enough: a
+    share lists stale versions for open files, and the noted version may be that of a write by somebody else
+    just after the seed's own.
     """
     key: Callable[[str], str] = str.lower if state.ignores_case else str
     present = {key(path): path for path in state.present}

@@ -4,21 +4,26 @@ import errno
 import hashlib
 import json
 import os
+import threading
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
+from typing import BinaryIO
 
 from batchyard.cloud.cache import write_atomically
-from batchyard.cloud.code.scan import DOWNLOAD_MARKER, LocalFile, hash_file, read_download_marker
+from batchyard.cloud.code.folders import DOWNLOAD_MARKER, LocalFile, read_download_marker
+from batchyard.cloud.code.scan import hash_file
 from batchyard.cloud.parallel import each
 from batchyard.cloud.services.store import CHUNK, Entry, Store
 from batchyard.errors import BatchyardError, InputError
+from batchyard.host import unwritable_paths
+from batchyard.text import some_of
 
-_THREADS = 32  # each may hold a chunk in memory
-# What this machine can have against one file's name or place, and not against the rest.
+_THREADS = 32  # Each may hold a chunk in memory.
+# Errors that concern one file's name or path. Others, such as a full disk, stop the whole download.
 _FILE_ERRORS = (errno.ENAMETOOLONG, errno.EILSEQ, errno.EINVAL, errno.EISDIR, errno.ENOTDIR, errno.EEXIST)
 
 
@@ -57,13 +62,11 @@ class IncompleteDownload(BatchyardError):
 
 def download(files: list[RemoteFile], folder: Path, *, force: bool = False) -> Transfer:
     """A file that cannot be fetched does not stop the others. IncompleteDownload then names it."""
-    _refuse_escapes(files, folder)
+    problems = unwritable_paths([file.path for file in files])
+    _refuse_escapes([file for file in files if file.path not in problems], folder)
     marker = read_download_marker(folder)
-    failed = {
-        file.path: f"{problem}. Give it another name in the job."
-        for file in files
-        if (problem := file.store.name_problem(file.entry.path))
-    }
+    problems |= {f.path: problem for f in files if (problem := f.store.name_problem(f.entry.path))}
+    failed = {path: f"{problem}. Give it another name in the job." for path, problem in problems.items()}
 
     def is_current(file: RemoteFile) -> bool:
         target = folder / file.path
@@ -106,7 +109,7 @@ def download(files: list[RemoteFile], folder: Path, *, force: bool = False) -> T
 
 @contextmanager
 def _noting_failure(file: RemoteFile, failed: dict[str, str]) -> Iterator[None]:
-    """Keep a fault of this one file in `failed`. One that would hit every file, such as an outage, is raised."""
+    """Record in `failed` an error that concerns only this file. Any other, such as an outage, is raised."""
     from azure.core.exceptions import HttpResponseError
 
     from batchyard.cloud.services.azure_errors import code_of
@@ -155,8 +158,8 @@ def _fetch(file: RemoteFile, target: Path) -> int:
     """The file appears under its name only when whole."""
     draft = target.with_name(f".{uuid.uuid4().hex}.partial~")
     try:
-        with draft.open("wb", buffering=0) as output:
-            size = _copy(file.store, file.entry, output.fileno())
+        with draft.open("wb") as output:
+            size = _copy(file.store, file.entry, output)
         draft.replace(target)
     except BaseException:
         draft.unlink(missing_ok=True)
@@ -164,31 +167,38 @@ def _fetch(file: RemoteFile, target: Path) -> int:
     return size
 
 
-def _copy(store: Store, entry: Entry, descriptor: int) -> int:
+def _copy(store: Store, entry: Entry, output: BinaryIO) -> int:
+    writing = threading.Lock()
+
     def copy_chunk(offset: int) -> int:
         if (chunk := store.read(entry.path, offset)) is None:
             raise _Changed("deleted")
-        return os.pwrite(descriptor, chunk, offset)
+        with writing:
+            output.seek(offset)
+            return output.write(chunk)
 
     if entry.size < CHUNK and (size := copy_chunk(0)) < CHUNK:
         return size
-    # A listed size is stale while a node has the file open, so ask again. Several reads could mix two versions.
+    # A listing's size is stale while a node has the file open, so the size is asked for again. It is
+    # checked afterwards too, since the chunks of a file that was rewritten would mix two versions.
     before = store.stat(entry.path)
     size = sum(each(copy_chunk, range(0, (before or entry).size, CHUNK), threads=4))
     after = store.stat(entry.path)
     if before is None or after is None or (after != before and after.size <= before.size):
         raise _Changed("rewritten")
-    os.ftruncate(descriptor, size)
+    output.truncate(size)
     return size
 
 
 def _same(store: Store, entry: Entry, local: Path) -> bool:
-    if local.stat().st_size != entry.size:
-        return False
-    remote = hashlib.sha256()
-    for chunk in store.chunks(entry.path):
-        remote.update(chunk)
-    return remote.hexdigest() == hash_file(local)
+    return local.stat().st_size == entry.size and hash_remote(store, entry.path) == hash_file(local)
+
+
+def hash_remote(store: Store, path: str) -> str:
+    content = hashlib.sha256()
+    for chunk in store.chunks(path):
+        content.update(chunk)
+    return content.hexdigest()
 
 
 def _mark(file: RemoteFile, target: Path) -> list[str | int]:
@@ -208,8 +218,7 @@ def _refuse_escapes(files: list[RemoteFile], folder: Path) -> None:
 
 def _refuse_overwrite(paths: list[str]) -> None:
     if paths:
-        more = f" and {len(paths) - 5} more" if len(paths) > 5 else ""
         raise InputError(
-            f"this would overwrite files that differ: {', '.join(paths[:5])}{more}. "
+            f"this would overwrite files that differ: {some_of(paths)}. "
             "Nothing was copied. Choose another place, or add --force."
         )

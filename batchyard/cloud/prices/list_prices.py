@@ -40,7 +40,7 @@ def node_prices(
 
 def _list_prices(api: str, region: str, sizes: set[str], patience: float) -> dict[str, Rates]:
     found: dict[str, Rates] = {}
-    # Threads that can be abandoned: a socket's timeout bounds neither DNS nor a reply that trickles.
+    # Requests run in threads that we can stop waiting for. A socket timeout does not cover DNS or a slow reply.
     threads = [
         threading.Thread(target=_look_up, args=(api, region, size, found), daemon=True) for size in sizes
     ]
@@ -81,7 +81,7 @@ def _items(api: str, region: str, size: str) -> Iterator[dict[str, Any]]:
 
 
 def _rates(items: list[dict[str, Any]]) -> Rates:
-    """One size has meters for Windows, Cloud Services, the retired low priority, and prices yet to start."""
+    """Keep only current Linux prices. Azure also lists Windows, Cloud Services, low priority and future ones."""
     rates, today = {}, f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}"
     for item in sorted(items, key=lambda item: item["effectiveStartDate"]):
         name = f"{item['productName']} {item['skuName']}".lower().replace(" ", "")

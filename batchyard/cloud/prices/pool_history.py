@@ -1,4 +1,7 @@
-"""What each pool has been made of over time, so that an old run is priced by the nodes that it had."""
+"""The nodes that each pool has had over time, so that an old run is priced by the nodes that it ran on.
+
+An era is a period in which a pool kept the same kind of node.
+"""
 
 from datetime import UTC, datetime
 

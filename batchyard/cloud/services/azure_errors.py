@@ -13,7 +13,7 @@ from batchyard.local.control import LocalCloudError
 
 
 class TaskRefused(BatchyardError):
-    """Batch found fault with a task, so sending it again cannot help."""
+    """Batch refused a task as invalid, so sending it again cannot help."""
 
 
 def code_of(error: AzureError) -> str:
@@ -27,7 +27,7 @@ def status_of(error: AzureError) -> int | None:
 
 
 def lacks_role(error: AzureError) -> bool:
-    """Whether waiting may help: Storage's firewall answers 403 too, and that never passes."""
+    """Whether a 403 is for a missing role, which may yet arrive. One from Storage's firewall is permanent."""
     return status_of(error) == 403 and code_of(error) not in ("AuthorizationFailure", "AccountIsDisabled")
 
 
