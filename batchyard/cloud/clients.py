@@ -41,7 +41,7 @@ class Clients:
         return caller_name(self.route.credential)
 
     def refresh(self) -> None:
-        """Reload the connection that the last `pulumi up` stored, for news such as the id of a pool that it replaced."""
+        """Reload the connection that the last `pulumi up` stored, since it may have replaced a pool."""
         known, published = self.connection, self.records.connection()
         if published is None or published == known:
             return

@@ -92,8 +92,11 @@ def test_git_is_asked_with_slashes(path, root, expected):
         "NUL",
         "m/aux.tar.gz",
         "com1/x",
-    ]
-    + ["con .txt", "a.", "a /b", ".. /x"],
+        "con .txt",
+        "a.",
+        "a /b",
+        ".. /x",
+    ],
 )
 def test_names_that_windows_cannot_hold(path, to_windows):
     assert host.unwritable_paths([path]) == {}
