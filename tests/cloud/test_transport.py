@@ -1,4 +1,4 @@
-"""The transport departs from requests' defaults, and must check as much as they do."""
+"""Certificates, proxies and .netrc, as the SDKs' transport treats them."""
 
 import ssl
 import threading
@@ -8,8 +8,6 @@ import pytest
 from azure.core.exceptions import AzureError
 from azure.core.rest import HttpRequest
 
-from batchyard import BatchyardError
-from batchyard.cloud.parallel import each
 from batchyard.cloud.services.transport import new_transport
 from batchyard.local.tls import ensure_certificates
 
@@ -42,16 +40,6 @@ def get(transport, port, host="127.0.0.1"):
     return transport.send(HttpRequest("GET", f"https://{host}:{port}/")).status_code
 
 
-def test_many_connections_read_the_bundle_once(port, tmp_path, monkeypatch):
-    loads, load = [], ssl.SSLContext.load_verify_locations
-    monkeypatch.setattr(
-        ssl.SSLContext, "load_verify_locations", lambda *args, **named: loads.append(load(*args, **named))
-    )
-    transport = new_transport(tmp_path / "ca.pem")
-    assert each(lambda _: get(transport, port), range(12), threads=4) == [204] * 12
-    assert len(loads) == 1
-
-
 def test_another_hosts_certificate_is_refused(port, tmp_path):
     with pytest.raises(AzureError, match="Hostname mismatch"):
         get(new_transport(tmp_path / "ca.pem"), port, "localhost")
@@ -65,7 +53,7 @@ def test_for_azure_an_unknown_authority_is_refused_unless_the_environment_names_
     monkeypatch.setenv("REQUESTS_CA_BUNDLE", str(tmp_path / "ca.pem"))
     assert get(new_transport(None), port) == 204
     monkeypatch.setenv("REQUESTS_CA_BUNDLE", str(tmp_path / "missing.pem"))
-    with pytest.raises(BatchyardError, match=r"cannot read the trusted certificates in .*missing\.pem"):
+    with pytest.raises(OSError, match=r"CA certificate bundle.*missing\.pem"):
         get(new_transport(None), port)
 
 

@@ -5,7 +5,6 @@ the SDK's models costs more than sending them. Tests check every request against
 """
 
 from collections.abc import Iterable, Iterator
-from typing import Any
 from urllib.parse import quote
 
 from azure.batch import BatchClient
@@ -24,13 +23,15 @@ API_VERSION = "2026-10-01"
 _MAX_TASKS, _MAX_BYTES = 100, 1_000_000
 _PATIENCE = 20 * 60  # a job release task alone may take 15 minutes
 _SERVER_ERROR_PATIENCE = 5 * 60
+# Every call here is safe to repeat. By default the SDK would not retry a POST or PATCH that is throttled, or
+# whose reply is lost.
+_RETRIED_METHODS = ("GET", "HEAD", "PUT", "POST", "PATCH", "DELETE")
 
 
-class _Retries(RetryPolicy):
-    """Every call here is safe to repeat, whereas the default gives up on a throttled POST or a lost reply."""
-
-    def __init__(self) -> None:
-        super().__init__(
+class Batch:
+    def __init__(self, route: Route, account_id: str) -> None:
+        self._route, self._account_id = route, account_id
+        retries = RetryPolicy(
             retry_total=14,
             retry_status=14,
             retry_read=6,
@@ -39,16 +40,8 @@ class _Retries(RetryPolicy):
             retry_backoff_max=60,
             retry_on_status_codes=[429],
         )
-
-    def _is_method_retryable(self, *args: Any, **kwargs: Any) -> bool:
-        return True
-
-
-class Batch:
-    def __init__(self, route: Route, account_id: str) -> None:
-        self._route, self._account_id = route, account_id
         self._client = BatchClient(
-            route.batch_url, route.credential, transport=route.transport(), retry_policy=_Retries()
+            route.batch_url, route.credential, transport=route.transport(), retry_policy=retries
         )
 
     def job(self, job_id: str) -> Json | None:
@@ -64,7 +57,7 @@ class Batch:
         return self._list(f"/jobs/{job_id}/tasks", query)
 
     def has_work(self, job: Json) -> bool:
-        """A job ends a little after its last task, so its own state is not enough."""
+        """Whether any task is unfinished. The job itself stays active for a moment after its last task."""
         if state_of(job) in ENDED:
             return False
         return next(self.tasks(job["id"], "state ne 'completed'"), None) is not None
@@ -108,7 +101,7 @@ class Batch:
         self.update_job(job_id, {"metadata": [{"name": name, "value": v} for name, v in metadata.items()]})
 
     def disable_job(self, job_id: str) -> None:
-        """Its running tasks go back to the queue."""
+        """Pause the job. Its running tasks go back to the queue."""
         self._try("POST", f"/jobs/{job_id}/disable", {"disableTasks": "requeue"}, tolerate=_BUSY)
 
     def enable_job(self, job_id: str) -> None:
@@ -118,7 +111,7 @@ class Batch:
         self.call("GET", "/jobs", query={"maxresults": "1", "$select": "id"})
 
     def is_gone(self, error: AzureError) -> bool:
-        """Whether `error` came from a deleted account. Its name stops resolving, as in a network fault."""
+        """Whether `error` came from a deleted account. That looks like a network error, so ask Azure."""
         if not isinstance(error, ServiceRequestError) or self._route.management_url is None:
             return status_of(error) == 404
         token = self._route.credential.get_token(f"{self._route.management_url}/.default").token
@@ -128,12 +121,13 @@ class Batch:
         return reply.status_code == 404
 
     def _add_group(self, job_id: str, waiting: dict[str, bytes]) -> None:
-        """Batch answers 200 even when it refuses tasks, and capitalises statuses that the SDK does not."""
+        """Add tasks and check each one's result, because Batch answers 200 even when it refuses some."""
 
         def send() -> bool:
             body = b'{"value":[' + b",".join(waiting.values()) + b"]}"
             reply = self.call("POST", f"/jobs/{job_id}/addtaskcollection", body)
             for result in reply.json()["value"]:
+                # Batch capitalises these statuses, though the SDK spells them in lower case.
                 status, error = result["status"].lower(), result.get("error", {})
                 if status == "success" or error.get("code") == "TaskExists":
                     waiting.pop(result["taskId"], None)
@@ -184,7 +178,7 @@ class Batch:
             headers={} if body is None else {"Content-Type": "application/json; odata=minimalmetadata"},
             content=to_json(body) if isinstance(body, dict) else body,
         )
-        return self._client.send_request(request)
+        return self._client.send_request(request, retry_on_methods=_RETRIED_METHODS)
 
 
 _OVER = ("JobNotFound", "JobCompleted", "JobBeingTerminated", "JobBeingDeleted")

@@ -66,12 +66,12 @@ def _entry(blob: Any) -> Entry:
 
 
 def _marks_folder(blob: Any) -> bool:
-    """BlobFuse writes an empty blob for each folder."""
+    """Whether this is the empty blob that BlobFuse writes to mark a folder."""
     return blob.name.endswith("/") or _is(blob, "hdi_isfolder")
 
 
 def _is(blob: Any, mark: str) -> bool:
-    """The names in metadata keep their case, but it has no meaning."""
+    """Azure keeps the letter case of metadata names but ignores it, so this ignores it too."""
     return any((key.lower(), value) == (mark, "true") for key, value in (blob.metadata or {}).items())
 
 

@@ -14,7 +14,7 @@ from batchyard.errors import BatchyardError
 
 
 def azure_credential(tenant: str, env: Mapping[str, str] = os.environ) -> TokenCredential:
-    """Exactly one way in, chosen without any request. `tenant` is the stack's."""
+    """Choose one credential from the environment variables, without a request. `tenant` is the stack's."""
     from azure import identity  # slow to import, and local stacks never need it
 
     tenant = env.get("ARM_TENANT_ID") or tenant
@@ -33,7 +33,7 @@ def azure_credential(tenant: str, env: Mapping[str, str] = os.environ) -> TokenC
 
 
 def oidc_assertion(env: Mapping[str, str]) -> str:
-    """Fetched for every token, because GitHub's assertion expires within minutes."""
+    """The OIDC assertion. It is fetched for each token, because GitHub's expires within minutes."""
     if token := env.get("ARM_OIDC_TOKEN"):
         return token
     if path := env.get("ARM_OIDC_TOKEN_FILE_PATH"):

@@ -11,10 +11,10 @@ from azure.storage.fileshare import ShareClient
 from batchyard.cloud.parallel import each
 from batchyard.cloud.services.azure_errors import code_of, status_of
 from batchyard.cloud.services.route import Route
-from batchyard.cloud.services.share_reader import Listed, ShareReader
 from batchyard.cloud.services.store import CHUNK, RETRIES, Entry, Store
 from batchyard.errors import BatchyardError, InputError
 
+_READ_TRIES = 3
 _DRAFT = ".batchyard-upload-"
 _FORBIDDEN = set('\\:*?"<>|') | set(map(chr, range(32)))
 
@@ -31,7 +31,6 @@ class Share(Store):
             transport=route.transport(),
             **(RETRIES | options),
         )
-        self._reader = ShareReader(self._client)
 
     def stat(self, path: str) -> Entry | None:
         try:
@@ -49,14 +48,14 @@ class Share(Store):
 
     def names(self, path: str, prefix: str | None = None, page: int | None = None) -> Iterator[str]:
         """What the folder holds, in lexical order, fetched `page` at a time."""
-        return (item.name for item in self._listing(path, prefix=prefix, maxresults=page))
+        return (item.name for item in self._listing(path, name_starts_with=prefix, results_per_page=page))
 
     def walk(self, path: str) -> list[Entry]:
         return self._tree(path)[0]
 
     def read(self, path: str, offset: int = 0, length: int = CHUNK) -> bytes | None:
         try:
-            return self._reader.read(path, offset, length)
+            return self._download(path, offset, length)
         except HttpResponseError as error:
             return b"" if status_of(error) == 416 else _missing(error)
 
@@ -70,7 +69,7 @@ class Share(Store):
         return _name_problem(path)
 
     def touch(self, path: str) -> None:
-        """An empty file, whose name is its message."""
+        """Create an empty file."""
         self._in_folder(path.rpartition("/")[0], lambda: self._client.get_file_client(path).create_file(0))
 
     def make_folder(self, path: str) -> None:
@@ -98,16 +97,29 @@ class Share(Store):
     def check_access(self) -> None:
         self._client.get_directory_client("").get_directory_properties()
 
+    def _download(self, path: str, offset: int, length: int) -> bytes:
+        """The SDK stops retrying once it has an answer's headers, so a body that breaks off is retried here."""
+        file = self._client.get_file_client(path)
+        for _ in range(_READ_TRIES - 1):
+            try:
+                return file.download_file(offset, length).readall()
+            except HttpResponseError as error:
+                if status_of(error) not in (200, 206):
+                    raise
+        return file.download_file(offset, length).readall()
+
     def _put(self, path: str, content: bytes | IO[bytes], size: int | None, *, overwrite: bool) -> None:
         check_share_path(path)
         folder = path.rpartition("/")[0]
-        # A file is visible, zero-filled, from the moment its upload begins.
+        # Azure Files shows a file, filled with zeros, as soon as its upload begins. So upload it under a
+        # temporary name, and rename it when it is whole.
         draft = self._client.get_file_client(f"{folder}/{_DRAFT}{uuid.uuid4().hex}".lstrip("/"))
         self._in_folder(folder, lambda: draft.upload_file(content, length=size, max_concurrency=4))
         try:
             draft.rename_file(path, overwrite=overwrite)
         except ResourceNotFoundError:
-            if self.stat(path) is None:  # else a retry met the result of its own first try
+            # If the file is there, the rename worked, its reply was lost, and the SDK sent it again.
+            if self.stat(path) is None:
                 raise
         except ResourceExistsError as error:
             if overwrite or code_of(error) != "ResourceAlreadyExists":
@@ -120,7 +132,7 @@ class Share(Store):
             self._client.get_directory_client(path).delete_directory()
 
     def _in_folder(self, folder: str, create: Callable[[], object]) -> None:
-        """Parents are not made implicitly, but most exist: try first, and make them only when told to."""
+        """Call `create`. If Azure says that `folder` is missing, make it and call again."""
         try:
             create()
         except ResourceNotFoundError as error:
@@ -133,7 +145,9 @@ class Share(Store):
         files: list[Entry] = []
         levels = [[path]]
         while folders := levels[-1]:
-            listings = each(lambda folder: list(self._listing(folder, include="Timestamps,ETag")), folders)
+            listings = each(
+                lambda folder: list(self._listing(folder, include=["Timestamps", "ETag"])), folders
+            )
             levels.append([])
             for folder, items in zip(folders, listings, strict=True):
                 for item in items:
@@ -146,9 +160,13 @@ class Share(Store):
                         files.append(Entry(child, item.size, _version(item)))
         return sorted(files, key=lambda entry: entry.path), levels
 
-    def _listing(self, path: str, **options: str | int | None) -> Iterator[Listed]:
+    def _listing(self, path: str, **options: Any) -> Iterator[Any]:
+        """A folder's entries by name. The SDK puts the folders of each page before its files."""
         try:
-            yield from self._reader.listing(path, **options)
+            for page in (
+                self._client.get_directory_client(path).list_directories_and_files(**options).by_page()
+            ):
+                yield from sorted(page, key=lambda item: item.name)
         except HttpResponseError as error:
             _missing(error)
 
@@ -168,6 +186,6 @@ def _version(item: Any) -> str:
 
 
 def _missing(error: HttpResponseError) -> None:
-    """Swallow 'no such file'. A missing share or account is a different matter."""
+    """Return None if the error means that the file or folder is not there, and raise any other."""
     if code_of(error) not in ("ResourceNotFound", "ParentNotFound", "ResourceTypeMismatch", "DeletePending"):
         raise error

@@ -1,4 +1,4 @@
-"""Sign-in settings that azure-native would see in stack config, and the job provider would not."""
+"""Find sign-in settings in stack config. azure-native reads them there, but job submission cannot."""
 
 import os
 from collections.abc import Mapping
@@ -21,7 +21,7 @@ _VARIABLES = {
 
 
 def settings_only_in_config(config: Mapping[str, Any], env: Mapping[str, str] = os.environ) -> dict[str, str]:
-    """Each such key, with the variable that should carry it."""
+    """Each sign-in key in the config, with the environment variable to use instead."""
     return {
         key: variable
         for name, variable in _VARIABLES.items()

@@ -8,7 +8,7 @@ from typing import IO, Any, Literal
 from batchyard.cloud.parallel import each
 
 CHUNK = 4 << 20
-# The SDK's first pause would be 15 seconds.
+# Retry settings for the Storage SDKs, which by default wait 15 seconds before the first retry.
 RETRIES: dict[str, Any] = {
     "initial_backoff": 0,
     "increment_base": 2,
@@ -25,7 +25,7 @@ class Entry:
     version: str
     """Changes when the content does."""
     kind: Literal["file", "link", "unreadable"] = "file"
-    """A link is one that storage marks as such. Unreadable is a folder whose name keeps it from being listed."""
+    """`link` is a symbolic link. `unreadable` is a folder that cannot be listed, because of its name."""
 
 
 class Store(ABC):
