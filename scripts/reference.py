@@ -12,7 +12,6 @@ from pydantic.fields import FieldInfo
 from batchyard.cli.main import app
 from batchyard.spec.fields import format_duration
 from batchyard.spec.job import JobSpec, Step, Work
-from batchyard.spec.key_docs import key_docs
 from batchyard.spec.schema import schema_files
 from batchyard.spec.stack import StackSpec
 
@@ -56,7 +55,7 @@ def _tables(model: type[BaseModel], path: str) -> Iterator[str]:
         short = f" A bare value is its `{key}`." if (key := getattr(model, "shorthand", None)) else ""
         yield f"### `{path}`\n\n{_one_line(model.__doc__)}{also}{short}\n"
     rows = (
-        f"| `{key}` | {_default(key, field)} | {_one_line(key_docs(model)[key])} |"
+        f"| `{key}` | {_default(key, field)} | {_one_line(field.description)} |"
         for key, field in fields.items()
     )
     yield "\n".join(["| Key | Default | Meaning |", "|---|---|---|", *rows, ""])

@@ -1,6 +1,7 @@
 """Read a YAML file into plain values, remembering the line of every key."""
 
-import codecs
+import io
+import json
 import os
 import re
 from dataclasses import dataclass, field
@@ -22,7 +23,7 @@ _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 class WrittenFloat(float):
-    """A number that remembers its spelling, for keys that want text: `1.10` is not `1.1` there."""
+    """A number that remembers how it was written, so that a key that takes text gets `1.10` and not `1.1`."""
 
     text: str
 
@@ -34,7 +35,7 @@ class WrittenFloat(float):
 
 @dataclass
 class Document:
-    """Values, and where each came from."""
+    """A file's values, and the line of each key."""
 
     name: str
     data: Any = None
@@ -75,15 +76,10 @@ def parse_document(text: str, name: str, *, like_pulumi: bool = False) -> Docume
 
 def decode(raw: bytes, name: str) -> str:
     """Text as editors save it: UTF-8 with or without a BOM, UTF-16, any line ending."""
-    encoding = "utf-8-sig"
-    if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        encoding = "utf-16"
-    elif b"\0" in raw[:2]:
-        encoding = "utf-16-be" if raw[0] == 0 else "utf-16-le"
     try:
-        return raw.decode(encoding).replace("\r\n", "\n").replace("\r", "\n")
+        return io.TextIOWrapper(io.BytesIO(raw), json.detect_encoding(raw)).read()
     except UnicodeDecodeError as error:
-        line = raw.count(b"\n", 0, error.start) + 1
+        line = error.object.count(b"\n", 0, error.start) + 1
         raise InputError(Problem("is not UTF-8 text. Save the file as UTF-8.", name, line)) from None
 
 

@@ -22,13 +22,13 @@ Scalar = str | int | float | bool
 
 MINUTE, HOUR, DAY = 60, 3600, 86400
 _UNITS = {"w": 7 * DAY, "d": DAY, "h": HOUR, "m": MINUTE, "s": 1}
-_LONGEST = 180 * DAY  # Batch ends every task by then
+_LONGEST = 180 * DAY  # Batch ends any task after 180 days.
 
 
 class Model(BaseModel):
     """What users write: unknown keys are errors, and a key left empty takes its default."""
 
-    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
+    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True, use_attribute_docstrings=True)
 
     # The key that a bare value stands for, as in `data: datasets/cifar10`.
     shorthand: ClassVar[str | None] = None
@@ -51,7 +51,7 @@ def _fault(message: str) -> ValueError:
 
 
 def as_text(value: Any) -> str:
-    """A scalar as commands and variables see it."""
+    """A YAML scalar as text, for a command line or an environment variable."""
     if isinstance(value, bool):
         return "true" if value else "false"
     if isinstance(value, WrittenFloat):
@@ -134,7 +134,7 @@ def variable_name(name: str) -> str:
 
 
 def distinct(names: Iterable[str]) -> None:
-    """Names become variables and case-blind Azure ids, so `a-b` and `A_B` are one name."""
+    """Names become environment variables and case-insensitive Azure ids, so `a-b` and `A_B` would clash."""
     seen: dict[str, str] = {}
     for name in names:
         if (first := seen.setdefault(variable_name(name), name)) != name:

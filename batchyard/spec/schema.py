@@ -3,24 +3,14 @@
 import json
 from typing import Any
 
-from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
-from pydantic_core.core_schema import ModelSchema
+from pydantic.json_schema import GenerateJsonSchema
 
 from batchyard.spec.job import JobSpec
-from batchyard.spec.key_docs import key_docs
 from batchyard.spec.stack import StackSpec
 from batchyard.spec.stack_file import NAMESPACE
 
 _DIALECT = {"$schema": GenerateJsonSchema.schema_dialect}
 _TAKE_A_STRING = ("CodeSpec", "Distribution", "EarlyStop", "InputSpec", "OsImage", "OutputSpec")
-
-
-class _Described(GenerateJsonSchema):
-    def model_schema(self, schema: ModelSchema) -> JsonSchemaValue:
-        result, docs = super().model_schema(schema), key_docs(schema["cls"])
-        for key in result["properties"].keys() & docs.keys():
-            result["properties"][key]["description"] = docs[key]
-        return result
 
 
 def schema_files() -> dict[str, str]:
@@ -30,12 +20,12 @@ def schema_files() -> dict[str, str]:
 
 
 def job_schema() -> dict[str, Any]:
-    schema = _with_short_forms(JobSpec.model_json_schema(schema_generator=_Described))
+    schema = _with_short_forms(JobSpec.model_json_schema())
     return _DIALECT | schema | {"title": "Batchyard job"}
 
 
 def stack_schema() -> dict[str, Any]:
-    schema = _with_short_forms(StackSpec.model_json_schema(schema_generator=_Described))
+    schema = _with_short_forms(StackSpec.model_json_schema())
     config = {
         "type": "object",
         "properties": {NAMESPACE + key: value for key, value in schema["properties"].items()},

@@ -10,7 +10,6 @@ from pydantic_core import ErrorDetails
 from batchyard.errors import MAX_PROBLEMS, InputError, Problem, first_problems, suggest
 from batchyard.spec.document import KeyPath, whole_characters
 from batchyard.spec.fields import describe
-from batchyard.spec.key_docs import key_docs
 
 M = TypeVar("M", bound=BaseModel)
 Locate = Callable[[KeyPath, str], Problem]
@@ -53,10 +52,10 @@ _BOUNDS = {"ge": "at least", "gt": "more than", "le": "at most", "lt": "less tha
 
 
 def parse(model: type[M], data: Any, locate: Locate) -> M:
-    """Validate `data`, or raise its faults all at once."""
+    """Validate `data`, or raise one error that lists its problems."""
     data = _with_whole_characters(data, (), locate)
-    # Pydantic collects every fault, at 2 kB each. The start of a long list or mapping is tried first,
-    # in case that already has more faults than are shown.
+    # Pydantic collects every error, at 2 kB each. To bound that, validate the start of each long list or
+    # mapping first, and stop if it already has more errors than we would show.
     if (start := _cut(data, 1000)) != data:
         try:
             model.model_validate(start)
@@ -84,7 +83,7 @@ def _cut(value: Any, length: int) -> Any:
 
 
 def _with_whole_characters(value: Any, path: KeyPath, locate: Locate) -> Any:
-    """Text from the command line, a program or the Pulumi engine has not passed the YAML reader."""
+    """Apply `whole_characters` to all text, since values from flags, Python or Pulumi skip the YAML reader."""
     if isinstance(value, dict):
         return {
             _with_whole_characters(key, path, locate): _with_whole_characters(item, (*path, key), locate)
@@ -105,8 +104,8 @@ def _sentence(model: type[BaseModel], fault: ErrorDetails) -> str:
     if kind == "extra_forbidden":
         return _unknown_key(str(fault["loc"][-1]), _model_at(model, fault["loc"][:-1]))
     if kind == "missing":
-        docs = key_docs(_model_at(model, fault["loc"][:-1]))
-        return f"is required. Add it. {docs.get(str(fault['loc'][-1]), '')}".strip()
+        field = _model_at(model, fault["loc"][:-1]).model_fields.get(str(fault["loc"][-1]))
+        return f"is required. Add it. {(field and field.description) or ''}".strip()
     if kind == "literal_error":
         return f"must be {context['expected']}, not {got}."
     if kind in ("too_short", "string_too_short"):

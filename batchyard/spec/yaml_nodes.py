@@ -32,13 +32,14 @@ class Node:
 
 
 def compose(text: str, name: str) -> Node | None:
-    """An alias is the same node as its anchor. Broken YAML raises ruamel.yaml's errors."""
+    """The document's root node. An alias is the same node as its anchor. Broken YAML raises ruamel.yaml's errors."""
     if len(text) > _LONG_TEXT:
         import yaml
 
-        # ruamel.yaml takes many seconds to reach the limits, and libyaml one. libyaml lacks a few
-        # spellings of YAML 1.2, so ruamel.yaml has the last word on any text that it rejects.
-        # One of those is an emoji as JSON escapes it, which is masked so that the limits still come first.
+        # Long text goes to libyaml first: it reaches the limits in about a second, where ruamel.yaml takes
+        # many. But libyaml rejects some valid YAML 1.2, so ruamel.yaml parses whatever it rejects.
+        # libyaml would also reject an emoji written as two \u escapes, as JSON writes it. Those are replaced
+        # for the check of the limits, and ruamel.yaml then parses the original.
         masked = re.sub(r"\\u[dD](?=[89a-fA-F])", r"\\u4", text)
         with suppress(yaml.YAMLError):
             root = _compose(yaml.parse(masked, yaml.CBaseLoader), name)
@@ -48,7 +49,7 @@ def compose(text: str, name: str) -> Node | None:
 
 
 def _compose(events: Iterable[Any], name: str) -> Node | None:
-    """Both libraries give their events the same names and attributes."""
+    """Build nodes from either parser's events, which have the same names and attributes."""
     top = Node([], "", 1)
     parents, anchors, values = [top], {}, 0
     patterns: dict[str, list[tuple[str, re.Pattern[str]]]] = {}
