@@ -1,7 +1,7 @@
 """What our dynamic providers share.
 
-Pulumi stores each provider in state as its import path. So a provider's module and class names are a
-stored format, and it has no fields. The process that runs the providers starts in every preview, so their
+Pulumi stores each provider in state as its import path. So a provider's module and class must never be
+renamed, and it has no fields. The process that runs the providers starts in every preview, so their
 modules import specs and SDKs only when they need them.
 """
 
@@ -25,7 +25,7 @@ R = TypeVar("R")
 
 
 def plain_errors(method: Callable[P, R]) -> Callable[P, R]:
-    """Pulumi prints the traceback of whatever a provider raises. An expected error should not have one."""
+    """Make a provider's method report expected errors without the traceback that Pulumi would print."""
 
     @wraps(method)
     def wrapper(*args: P.args, **kwargs: P.kwargs) -> R:
@@ -56,7 +56,7 @@ class Provider(ResourceProvider):
         return CheckResult(news, [CheckFailure("", reason) for reason in reasons])
 
     def read(self, id_: str, props: Props) -> ReadResult:
-        # Never "gone": after a refresh, `up` would then run a failed or deleted job again.
+        # Always report that the resource exists. Otherwise `up` after a refresh would rerun a deleted job.
         return ReadResult(id_, props)
 
 
@@ -69,12 +69,12 @@ def clients_for(connection: str) -> "Clients":
 
 
 def moved(olds: Props, news: Props) -> bool:
-    """Whether the accounts are elsewhere now. Changes to pools and volumes do not count."""
+    """Whether the connection now names other Batch or storage accounts. Pools and volumes do not count."""
     if not isinstance(news["connection"], str) or news["connection"] == UNKNOWN:  # not known in this preview
         return True
     return json.loads(olds["connection"])["endpoints"] != json.loads(news["connection"])["endpoints"]
 
 
 def tell(message: str) -> None:
-    """Pulumi shows what a provider writes to stderr, in previews too."""
+    """Show the user a message. Pulumi prints a provider's stderr, in previews too."""
     print(message, file=sys.stderr, flush=True)

@@ -1,7 +1,5 @@
 """The Pulumi program: read the stack's settings, build the environment, export its outputs."""
 
-import atexit
-import gc
 from datetime import UTC, datetime
 
 import pulumi
@@ -20,10 +18,6 @@ from .target import wrong_backend
 
 
 def run() -> TrainingEnvironment:
-    # azure-native is about to load thousands of classes that never become garbage. By default they would be
-    # searched over and over, and again on the way out.
-    gc.set_threshold(100_000)
-    atexit.register(gc.freeze)
     try:
         environment = _build()
     except InputError as error:
@@ -65,7 +59,7 @@ def _build() -> TrainingEnvironment:
 
 def _show_costs(spec: StackSpec) -> None:
     prices = node_prices(list(spec.pools.values()), spec.region if spec.target == "azure" else None)
-    # With no price at all, a local stack has nothing to say that its reader would want.
+    # A local stack shows costs only if it names a location, or a pool has a price.
     if spec.target == "azure" or spec.location or any(price is not None for price in prices):
         pulumi.log.info("\n".join(cost_lines(spec, dict(zip(spec.pools, prices, strict=True)))))
 

@@ -30,7 +30,7 @@ _SELF_MANAGED = "organization"  # what Pulumi calls the organization outside Pul
 
 
 class Refusal(InputError, pulumi.RunError):
-    """Pulumi prints it without a traceback."""
+    """An input error that Pulumi prints without a traceback."""
 
 
 @contextmanager
@@ -47,9 +47,13 @@ def refusing() -> Iterator[None]:
 
 
 class StackState:
-    """The environments that were deployed when the program began. The program must claim each of them."""
+    """The environments that were deployed when the program began.
 
-    # By the root resource, because the Automation API runs many programs in one process.
+    Each `TrainingEnvironment` claims its own. One that is left unclaimed was removed from the program, and
+    Pulumi would delete it with its data, so the program fails instead.
+    """
+
+    # One state for each root resource, because the Automation API runs many programs in one process.
     _of_program: WeakKeyDictionary[Any, Any] = WeakKeyDictionary()
 
     def __init__(self, environments: dict[str, Deployed]) -> None:
@@ -58,7 +62,7 @@ class StackState:
 
     @classmethod
     def read(cls) -> Self:
-        """Pulumi's mocks have no state, and a test's own `call` would not know the function that reads it."""
+        """The running program's state, read once. It is empty under Pulumi's unit-test mocks, which have none."""
         if get_monitor() is None or isinstance(get_monitor(), MockMonitor):
             return cls({})
         if (root := pulumi.runtime.get_root_resource()) not in cls._of_program:
@@ -69,7 +73,7 @@ class StackState:
         """What is deployed of this environment, under its URN or else under one of its old names."""
         if not self._unclaimed:
             return Deployed()
-        # A plain invoke waits for its arguments, so this gives the URN at once.
+        # The URN is an Output. A blocking invoke waits for its arguments, so this turns it into a string.
         urn = pulumi.runtime.invoke("pulumi:pulumi:getResource", {"urn": component.urn}).value["urn"]
         if urn not in self._unclaimed:
             urn = next((old for old, found in self._unclaimed.items() if found.name in old_names), urn)
@@ -87,7 +91,7 @@ class StackState:
         return pulumi.Output.from_input(self._waiting[-1])
 
     def refuse_unclaimed(self) -> BaseException:
-        """The error to end with. A program that has failed already deletes nothing, and keeps its own."""
+        """The error to end the program with. If the program has already failed, that is its own error."""
         error = sys.exception() or Refusal(
             *(
                 f"the program no longer declares the environment '{deployed.name}', so this would delete its "

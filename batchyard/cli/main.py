@@ -1,7 +1,5 @@
 """The commands, and the one place where errors become messages and exit codes."""
 
-import atexit
-import gc
 import os
 import sys
 from collections.abc import Callable
@@ -83,9 +81,6 @@ def _options(
 
 
 def main() -> None:
-    # Imports make many objects and no garbage. At the default of 700, they are searched over and over.
-    gc.set_threshold(100_000)
-    atexit.register(gc.freeze)  # or they are all searched again on the way out
     try:
         app(prog_name="batchyard")
     except InputError as error:

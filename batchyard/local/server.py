@@ -1,7 +1,6 @@
 """The life of the server process: listen, announce itself, and leave when it is no longer wanted."""
 
 import asyncio
-import gc
 import json
 import logging
 import math
@@ -25,7 +24,6 @@ _WATCH_SECONDS = 0.25
 
 
 def serve(folder: Path, lock: int) -> None:
-    gc.set_threshold(100_000)  # The default searches a large sweep's documents again and again.
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     asyncio.run(_serve(folder, lock, _clock_speed()))
 
@@ -62,7 +60,8 @@ async def _serve(folder: Path, lock: int, speed: float) -> None:
         await asyncio.wait([waiter := asyncio.create_task(stop.wait())], timeout=_WATCH_SECONDS)
         waiter.cancel()
 
-    # The loop never runs again, so the tasks killed here stay `running` on disk and are requeued next time.
+    # Exit without returning to the event loop. The tasks that are killed here then stay `running` on disk,
+    # and the next server queues them again.
     try:
         if _owns(folder, lock):
             announcement.unlink(missing_ok=True)
@@ -73,7 +72,7 @@ async def _serve(folder: Path, lock: int, speed: float) -> None:
 
 
 def _hang_up(server: uvicorn.Server, client: tuple[str, int]) -> None:
-    """ASGI has no way to close a connection without a reply, so this goes to the transport."""
+    """Drop a client's connection without a reply. ASGI cannot do that, so this closes the socket."""
     for connection in list(server.server_state.connections):
         if connection.transport.get_extra_info("peername") == client:
             connection.transport.abort()

@@ -159,7 +159,7 @@ class _RoleAssignment(Behaviour):
             raise ApiError(409, "RoleAssignmentExists", "The role assignment already exists.")
 
     def generate(self, resource: Resource) -> Json:
-        # Remembered, because an assignment outlives the identity that it names.
+        # This is stored, because a role assignment outlives the identity that it names.
         return {"toManagedIdentity": self._to_identity(resource)}
 
     def outputs(self, resource: Resource) -> Json:

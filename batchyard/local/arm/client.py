@@ -1,4 +1,4 @@
-"""The provider's line to the server's resource manager."""
+"""How the stand-in provider calls the local cloud's resource manager."""
 
 from ..control import LocalCloud
 from ..wire import ApiError, Json

@@ -27,7 +27,7 @@ def check_firewall(account: Json, registry: Registry) -> None:
 
 
 def admits_client(account: Resource) -> bool:
-    """This machine is outside every virtual network, and stands for any listed address."""
+    """Whether the firewall lets this machine in. It matches any IP rule, and no virtual network rule."""
     rules = _public_rules(account)
     return rules is not None and (rules.get("defaultAction") != "Deny" or bool(rules.get("ipRules")))
 

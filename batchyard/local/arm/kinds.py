@@ -50,7 +50,7 @@ class Kind:
     def resource_id(self, inputs: Json) -> str:
         return f"{self.parent_id(inputs)}/{self.segment}/{inputs[self.name_input]}"
 
-    def name_fault(self, name: str) -> str | None:
+    def name_problem(self, name: str) -> str | None:
         if re.fullmatch(self.name_rule.pattern, name):
             return None
         return f"{name!r} is not a valid {self.name_input}: use {self.name_rule.description}"

@@ -12,7 +12,7 @@ from .registry import Registry, Resource
 from .roles import scope_id
 from .services import SERVICE_BEHAVIOURS
 
-# Azure takes these and never gives them back.
+# Secret inputs, which Azure accepts but never returns.
 _WITHHELD = ("accountKey", "sasKey", "password", "sshPrivateKey")
 _BEHAVIOURS = BEHAVIOURS | NETWORK_BEHAVIOURS | SERVICE_BEHAVIOURS
 
@@ -51,8 +51,8 @@ class ResourceManager:
         if token not in kinds.KINDS:
             raise not_implemented(f"the resource type {token}")
         kind = kinds.KINDS[token]
-        if fault := kind.name_fault(inputs[kind.name_input]):
-            raise ApiError(400, "InvalidResourceName", fault)
+        if problem := kind.name_problem(inputs[kind.name_input]):
+            raise ApiError(400, "InvalidResourceName", problem)
         resource = Resource(token, kind.resource_id(inputs), stack, inputs)
         parent = self._parent(resource)
         _check_tags(inputs.get("tags", {}))
@@ -88,7 +88,7 @@ class ResourceManager:
         if resource is None:
             return
         self._behaviour(resource).check_delete(resource)
-        # A service's settings are reset, and its containers stay.
+        # Deleting a blob or file service only resets its settings. Its containers and shares stay.
         is_settings = resource.kind in (kinds.BLOB_SERVICE, kinds.FILE_SERVICE)
         for doomed in (*([] if is_settings else self._registry.under(resource)), resource):
             await self._behaviour(doomed).remove(doomed)

@@ -83,7 +83,8 @@ class _Servicer(provider_pb2_grpc.ResourceProviderServicer):
     @_reported
     def Configure(self, request: proto.ConfigureRequest) -> proto.ConfigureResponse:
         self._provider.default_location = request.variables.get("azure-native:config:location")
-        # As azure-native does, it takes no secrets: the engine opens them, and marks the outputs again.
+        # Like azure-native, this does not accept secrets. The engine sends them as plain values, and marks
+        # the matching outputs as secret.
         return proto.ConfigureResponse(supportsPreview=True)
 
     @_reported
@@ -94,8 +95,8 @@ class _Servicer(provider_pb2_grpc.ResourceProviderServicer):
     @_reported
     def Check(self, request: proto.CheckRequest) -> proto.CheckResponse:
         olds, news = MessageToDict(request.olds), MessageToDict(request.news)
-        inputs, faults = self._provider.check(request.urn, olds, news, request.randomSeed)
-        failures = [proto.CheckFailure(reason=reason) for _, reason in faults]
+        inputs, problems = self._provider.check(request.urn, olds, news, request.randomSeed)
+        failures = [proto.CheckFailure(reason=reason) for _, reason in problems]
         return proto.CheckResponse(inputs=_struct(inputs), failures=failures)
 
     @_reported

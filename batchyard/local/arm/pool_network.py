@@ -38,8 +38,8 @@ def check_pool_network(pool: Json, registry: Registry) -> None:
         )
 
 
-def network_fault(pool: Json, registry: Registry) -> Json | None:
-    """The error of a node that is cut off. The code is the local cloud's own."""
+def network_error(pool: Json, registry: Registry) -> Json | None:
+    """The error that a node reports if its subnet cannot reach what it needs. Azure's codes may differ."""
     subnet = registry.get(subnet_of(pool) or "")
     if not _is_private(pool) or subnet is None or "natGateway" in subnet.inputs:
         return None

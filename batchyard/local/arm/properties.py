@@ -6,7 +6,7 @@ UNKNOWN = "04da6b54-80e4-46f7-96ec-b56ff0331ba9"
 
 
 def plain(value: Any) -> Any:
-    """What Azure would be sent: whole numbers whole, nulls and bookkeeping left out."""
+    """Inputs as Azure would get them: 3.0 becomes 3, and nulls and Pulumi's own keys are left out."""
     if isinstance(value, dict):
         opened = ((key, plain(item)) for key, item in value.items() if not key.startswith("__"))
         return {key: item for key, item in opened if item is not None}

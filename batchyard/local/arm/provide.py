@@ -16,7 +16,10 @@ _VAULT = {
 
 
 def provide(registry: Registry, put: Callable[[str, str, Json, bool], Json], request: Json) -> Json:
-    """The values for a stack file. Asking again changes nothing but the quota or a secret's value."""
+    """Make what a stack expects to exist already, and return the values for its stack file.
+
+    Calling it again changes nothing but the quota or a secret's value.
+    """
     name, location = request["name"], request.get("location") or "westus2"
 
     def make(resource_kind: kinds.Kind, **inputs: object) -> str:

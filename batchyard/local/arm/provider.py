@@ -10,7 +10,7 @@ from ..wire import ApiError, Json, missing_property, not_implemented
 from . import kinds
 from .client import call
 from .properties import UNKNOWN, plain
-from .schema import Fault, input_faults
+from .schema import Problem, input_problems
 
 # azure-native's own mark on the inputs of a resource whose name it made up.
 _AUTO_NAMED = "__createBeforeDelete"
@@ -30,7 +30,7 @@ class Provider:
         self._cloud = cloud
         self.default_location: str | None = None
 
-    def check(self, urn: str, olds: Json, news: Json, seed: bytes) -> tuple[Json, list[Fault]]:
+    def check(self, urn: str, olds: Json, news: Json, seed: bytes) -> tuple[Json, list[Problem]]:
         kind = _kind(urn)
         inputs = dict(news)
         if kind.name_input not in inputs:
@@ -39,11 +39,11 @@ class Provider:
                 inputs[_AUTO_NAMED] = True
         if kind.located and "location" not in inputs and (location := self._location(olds)):
             inputs["location"] = location
-        faults = input_faults(kind, plain(inputs))
+        problems = input_problems(kind, plain(inputs))
         name = plain(inputs[kind.name_input])
-        if isinstance(name, str) and name != UNKNOWN and (fault := kind.name_fault(name)):
-            faults.append((kind.name_input, fault))
-        return inputs, faults
+        if isinstance(name, str) and name != UNKNOWN and (problem := kind.name_problem(name)):
+            problems.append((kind.name_input, problem))
+        return inputs, problems
 
     def diff(self, urn: str, resource_id: str, olds: Json, news: Json) -> Difference:
         _require_ours(resource_id)
@@ -112,7 +112,7 @@ def _address(kind: kinds.Kind, arguments: Json) -> Json:
 
 
 def _require_ours(resource_id: str) -> None:
-    """Reporting a real resource as gone, or as deleted, would make Pulumi forget it while it still bills."""
+    """Refuse a real Azure resource. If it were reported as gone, Pulumi would forget it while it still bills."""
     if not resource_id.lower().startswith(kinds.ROOT + "/"):
         message = (
             f"The local cloud refuses state that it did not make: {resource_id} is in another subscription."
@@ -136,6 +136,6 @@ def _comparable(inputs: Json) -> Json:
 
 
 def _foreseen(kind: kinds.Kind, inputs: Json) -> Json:
-    """The outputs that are known at preview. The name is not, so nothing is looked up by it too early."""
+    """The outputs that are known at preview. The name is left out, so that no program looks it up yet."""
     unforeseen = (*kind.address_inputs, _AUTO_NAMED, "identity", "properties")  # The last two change shape.
     return {key: value for key, value in inputs.items() if key not in unforeseen}

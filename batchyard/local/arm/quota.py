@@ -7,7 +7,7 @@ from .registry import Resource
 
 
 def limit_of(account: Resource) -> int | None:
-    """The cores that dedicated nodes may have together, and Spot nodes likewise."""
+    """The account's core quota. It applies to dedicated nodes and to Spot nodes separately."""
     return account.generated.get("cores")
 
 

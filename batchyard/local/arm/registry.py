@@ -87,5 +87,5 @@ class Registry:
 
 
 def account_not_found(name: str) -> ApiError:
-    """Stands in for a host name that does not resolve."""
+    """The error for an unknown account. On Azure, its host name would not resolve."""
     return ApiError(404, "AccountNotFound", f"The account {name} does not exist.")

@@ -3,22 +3,19 @@
 import asyncio
 import logging
 from pathlib import Path
-from typing import Literal
 
 from ..wire import Json, iso_time
 from . import agent, jobs, queue
 from .agent import Outcome
-from .model import Node, Task
+from .model import Node, Stop, Task
 from .preparation import prepare
-
-Stop = Literal["requeue", "terminate"]
 
 _MASTER_PORT = 6000
 _RECENT_TASKS = 5
 
 
-class Attempt:
-    """Starts when it is made. `nodes[0]` is the primary, and the others run subtasks."""
+class RunningAttempt:
+    """One try at a task, begun on creation. `nodes[0]` is the primary, and the others run subtasks."""
 
     def __init__(self, task: Task, nodes: list[Node]) -> None:
         self.task = task

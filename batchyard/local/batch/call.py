@@ -78,7 +78,7 @@ class Call:
     def page(
         self, entity: str, items: Mapping[str, T], view: Callable[[T], Json], filters: Collection[str] = ()
     ) -> Response:
-        """A page in the order of the keys. It continues from a key, so a change in between skips nothing."""
+        """One page of a list, sorted by key. The next page starts from a key, so changes skip no item."""
         query = self.request.query_params
         size = query.get("maxresults", str(_PAGE))
         if not size.isdecimal() or not 1 <= int(size) <= _PAGE:

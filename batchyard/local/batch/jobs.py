@@ -72,7 +72,7 @@ def attach(account: Account, doc: Json) -> Job:
 
 
 def resume(job: Job) -> None:
-    """Set going whatever the job's state calls for, after a change or a restart of the server."""
+    """Start the background work that the job's state needs, after a change or a server restart."""
     if job.deadline:
         job.deadline.cancel()
     under_way = job.transition is not None and not job.transition.done()
@@ -143,7 +143,7 @@ def _move(job: Job, state: str) -> None:
 
 
 async def _finish_transition(job: Job) -> None:
-    """The state is read again after each wait, because a job that is ending can also be deleted."""
+    """Finish the job's change of state. It may be deleted meanwhile, so check after each wait."""
     while job.attempts:
         await asyncio.wait([attempt.finished for attempt in job.attempts])
     if job.state == "disabling":

@@ -42,11 +42,14 @@ class Machine:
         self._background: set[asyncio.Task[Any]] = set()
 
     def sign(self, text: str) -> str:
-        """Proof that the server gave out `text`."""
+        """A signature that shows that `text` came from this server."""
         return hmac.new(self._token.encode(), text.encode(), hashlib.sha256).hexdigest()
 
     def node_contract(self, pool_key: str) -> dict[str, str]:
-        """Where a pool's nodes find their identity. Anyone can reach loopback, so the address is the secret."""
+        """Environment variables that tell a pool's nodes where to get managed identity tokens.
+
+        Any local user can reach the port, so the URL holds a signature that cannot be guessed.
+        """
         base = f"https://127.0.0.1:{self.port}"
         return {
             "BATCHYARD_NODE_TOKEN_URL": f"{base}/identity/{self.sign(f'pool {pool_key}')}/{pool_key}",

@@ -5,15 +5,27 @@ from collections import Counter, OrderedDict, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, Literal, NamedTuple, Protocol
 
 from ..autoscale.samples import Samples
 from ..wire import Json, iso_time, new_etag
 from .machine import Machine
 from .processes import Family
 
-if TYPE_CHECKING:
-    from .attempt import Attempt
+Stop = Literal["requeue", "terminate"]
+
+
+class Attempt(Protocol):
+    """A task while it occupies nodes. `attempt.RunningAttempt` runs it."""
+
+    task: "Task"
+    nodes: list["Node"]
+    finished: asyncio.Task[None]
+
+    @property
+    def ending(self) -> bool: ...
+
+    def stop(self, how: Stop) -> None: ...
 
 
 class Need(NamedTuple):
@@ -101,14 +113,14 @@ class Job(Record):
     KIND = "job"
 
     tasks: dict[str, "Task"] = field(default_factory=dict)
-    # Tasks that only lack a node, by need, so that those which do not fit are passed over all at once.
+    # Tasks that wait only for a node. They are grouped by need, so the scheduler can skip a whole group.
     ready: dict[Need, OrderedDict[str, "Task"]] = field(default_factory=dict)
     # Dependencies are named by id, or by number if they come from a range.
     satisfied: set[str | int] = field(default_factory=set)
     waiting: defaultdict[str | int, list["Task"]] = field(default_factory=lambda: defaultdict(list))
     counts: Counter[str] = field(default_factory=Counter)
     slot_counts: Counter[str] = field(default_factory=Counter)
-    attempts: set["Attempt"] = field(default_factory=set)
+    attempts: set[Attempt] = field(default_factory=set)
     preparations: dict[str, asyncio.Task[bool]] = field(default_factory=dict)  # By node id.
     deadline: asyncio.TimerHandle | None = None
     transition: asyncio.Task[None] | None = None
@@ -131,7 +143,7 @@ class Task(Record):
     KIND = "task"
 
     job: Job
-    attempt: "Attempt | None" = None
+    attempt: Attempt | None = None
     dependencies: Iterator[str | int] = field(default_factory=lambda: iter(()))  # Those not yet looked at.
     blocked_by: str | int | None = None
 
@@ -155,10 +167,10 @@ class Pool(Record):
 
     nodes: dict[str, "Node"] = field(default_factory=dict)
     samples: Samples = field(default_factory=Samples)
-    clock: float = 0.0  # Seconds on the fast clock since this server took up the pool.
-    evaluated: float = 0.0  # When, on that clock, the formula last ran.
+    clock: float = 0.0  # Simulated seconds since this server loaded the pool.
+    evaluated: float = 0.0  # The value of `clock` when the autoscale formula last ran.
     ticker: asyncio.Task[None] | None = None
-    faults: set[str] = field(default_factory=set)  # The injected kinds that are in force.
+    faults: set[str] = field(default_factory=set)  # The kinds of injected fault that apply now.
 
     @property
     def definition(self) -> Json:
@@ -184,7 +196,7 @@ class Node(Record):
 
     pool: Pool
     family: Family  # The start task, and what it leaves running.
-    attempts: set["Attempt"] = field(default_factory=set)
+    attempts: set[Attempt] = field(default_factory=set)
     environment: dict[str, str] = field(default_factory=dict)
     work: set[asyncio.Task[Any]] = field(default_factory=set)  # Cancelled when the node leaves.
     departure: asyncio.Task[None] | None = None

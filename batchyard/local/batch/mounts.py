@@ -58,7 +58,7 @@ def _source(registry: Registry, service: str, mount: Json, subnet: str | None) -
     if service == "nfs":
         if subnet is None:
             raise _MountFailed(f"No route to {mount['source']}: the pool is in no virtual network")
-        # No storage account can be called _nfs.
+        # NFS exports go in the folder _nfs, which is not a valid name for a storage account.
         return make_under(registry.storage_root, "_nfs/" + re.sub(r"[^\w.-]+", "_", mount["source"]))
     account = registry.named(STORAGE_ACCOUNT, mount["accountName"])
     if account is None:

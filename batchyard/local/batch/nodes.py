@@ -3,7 +3,7 @@
 import asyncio
 import secrets
 
-from ..arm.pool_network import network_fault
+from ..arm.pool_network import network_error
 from ..folders import make_under, remove_tree
 from ..wire import Json, iso_time
 from . import agent
@@ -57,7 +57,7 @@ async def _boot(node: Node) -> None:
     node.environment = {**image, **_variables(node)}
     node.doc["lastBootTime"] = iso_time()
     node.doc.pop("errors", None)
-    cut_off = network_fault(node.pool.definition, machine.registry)
+    cut_off = network_error(node.pool.definition, machine.registry)
     if errors := [cut_off] if cut_off else mount_all(node):
         node.doc["errors"] = errors
         node.move_to("unusable")

@@ -9,7 +9,7 @@ from .scaling import growth_error, resize
 
 
 def busy_node(job: Job) -> Node | None:
-    """A node that runs a task of the job. Of a multi-instance task's, one that is not the primary."""
+    """A node that runs a task of the job. For a multi-instance task, it is not the primary."""
     running = [attempt for attempt in job.attempts if attempt.task.state == "running" and not attempt.ending]
     return min(running, key=lambda attempt: attempt.task.key).nodes[-1] if running else None
 
@@ -19,7 +19,7 @@ def take_down(node: Node, preempted: bool, seconds: float) -> None:
     for attempt in node.attempts:
         attempt.stop("requeue")
     if node.departure:
-        return  # It was only waiting for its tasks, and is not wanted back.
+        return  # The node was already leaving the pool, so it is not replaced.
     if not preempted:
         node.doc["errors"] = [{"code": "NodeUnreachable", "message": "The node has stopped responding"}]
     node.move_to("preempted" if preempted else "unusable")
@@ -29,7 +29,7 @@ def take_down(node: Node, preempted: bool, seconds: float) -> None:
 
 async def _recover(node: Node, seconds: float) -> None:
     await wipe(node)
-    for job in node.account.open_jobs:  # What their preparation tasks did went with the disk.
+    for job in node.account.open_jobs:  # The disk is gone, so job preparation has to run again.
         job.preparations.pop(node.id, None)
         if job.visits.pop(node.id, None):
             job.save()

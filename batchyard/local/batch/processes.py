@@ -27,11 +27,11 @@ _PATIENCE = 10.0
 
 
 class Processes:
-    """All the families of one local cloud."""
+    """Every process that one local cloud has started, grouped in `Family` objects."""
 
     def __init__(self, folder: Path, store: Store) -> None:
         self._store = store
-        # A copy of the folder has another inode, so it never claims the original's processes.
+        # A copy of the folder has another inode, so its server never kills the original's processes.
         identity = f"{(folder / 'token').read_text()}:{folder.stat().st_ino}"
         self._prefix = hashlib.sha256(identity.encode()).hexdigest()[:16] + "-"
         self._living: dict[str, Family] = {}
@@ -133,8 +133,8 @@ def _kill(mark: str, leaders: Mapping[int, float], since: float) -> None:
 
 
 def _members(mark: str, leaders: Mapping[int, float], since: float) -> list[psutil.Process]:
-    # An id is not reused while its session has members, but a session whose leader has gone cannot be
-    # told from a later one. So that is trusted only for a family that this server has been watching.
+    # Each command leads a Unix session. Once the leader has exited, that session looks the same as a later
+    # one that reuses its id. So a session with no leader counts only if this server started the family.
     sessions = {pid for pid, started in leaders.items() if _leads(pid, started, if_gone=since > 0)}
     found: list[psutil.Process] = []
     children: defaultdict[int, list[psutil.Process]] = defaultdict(list)

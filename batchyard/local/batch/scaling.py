@@ -30,7 +30,7 @@ def apply_scale_settings(pool: Pool) -> None:
 
 
 async def keep_scaling(pool: Pool) -> None:
-    """Take samples and run the formula. The clock counts ticks, so a busy or sleeping laptop loses none."""
+    """Take samples and run the formula. Time is counted in ticks, so a sleeping laptop misses no sample."""
     while True:
         await asyncio.sleep(PERIOD / pool.account.machine.speed)
         pool.clock += PERIOD
@@ -73,7 +73,8 @@ def _metrics(pool: Pool) -> dict[str, float]:
         tasks["ActiveTasks"] += sum(need.nodes * len(queue) for need, queue in job.ready.items())
         tasks["SucceededTasks"] += job.counts["succeeded"]
         tasks["FailedTasks"] += job.counts["failed"]
-    # Azure does not say whether a running one counts once or for each node. Once is the awkward reading.
+    # Azure does not say whether a running one counts once or for each node. Here it counts once, which
+    # is the harder case for a formula.
     running = len({attempt for node in pool.nodes.values() for attempt in node.attempts})
     dedicated = sum(node.doc["isDedicated"] for node in pool.nodes.values())
     return {
@@ -128,7 +129,7 @@ def resize(pool: Pool, dedicated: int, low_priority: int, option: str) -> None:
             remove_node(node, option)
     if errors:
         pool.doc["resizeErrors"] = errors
-    elif moved:  # An old error outlasts evaluations that add and remove nothing.
+    elif moved:  # An earlier resize error stays until nodes are added or removed.
         pool.doc.pop("resizeErrors", None)
     if moved:  # A resize that failed passed through `resizing` too.
         pool.doc["allocationStateTransitionTime"] = iso_time()

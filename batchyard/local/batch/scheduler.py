@@ -1,6 +1,6 @@
 """Put ready tasks on free nodes, whenever either may have appeared."""
 
-from .attempt import Attempt
+from .attempt import RunningAttempt
 from .model import Account, Job, Need, Node, Pool
 from .preparation import barred
 
@@ -21,7 +21,7 @@ def _fill(pool: Pool) -> None:
     for job in sorted(queued, key=lambda job: -job.doc["priority"]):
         for need, tasks in list(job.ready.items()):
             while tasks and (nodes := _choose(pool, free, job, need)):
-                Attempt(next(iter(tasks.values())), nodes)
+                RunningAttempt(next(iter(tasks.values())), nodes)
                 free = [node for node in free if node.free_slots]
         if not free:
             return

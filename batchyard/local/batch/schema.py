@@ -73,11 +73,11 @@ def _object(*required: str, **fields: Rule) -> Rule:
 
 
 def _repeated(rule: Rule) -> Rule:
-    """For parts that a sweep's tasks have in common: checked once, then shared, so never to be changed."""
+    """Cache a check, for parts that a sweep's tasks have in common. Callers must not change the result."""
     last: dict[bytes, Any] = {}
 
     def remembering(value: Any, path: str) -> Any:
-        key = marshal.dumps(value, 2)  # unlike ==, it tells 1 from 1.0 and true
+        key = marshal.dumps(value, 2)  # Unlike ==, this tells 1 from 1.0 and True.
         if key not in last:
             checked = rule(value, path)
             last.clear()
