@@ -1,13 +1,17 @@
-"""Run the benchmarks, and print their results as a Markdown table."""
+"""Run the benchmarks, and print their results as Markdown for docs/performance.md."""
 
 import argparse
 import os
 import platform
+import subprocess
 import sys
 import tempfile
 import time
 from importlib import import_module
+from importlib.metadata import version
 from pathlib import Path
+
+import psutil
 
 from batchyard.api.project.pulumi_cli import ensure_pulumi
 
@@ -24,6 +28,7 @@ NAMES = (
     "trials",
     "feedback",
 )
+PACKAGES = ("azure-batch", "azure-storage-file-share", "submitit")
 
 
 def main() -> None:
@@ -31,10 +36,21 @@ def main() -> None:
     # An installed package has its bytecode. Without it, every command would be timed compiling itself.
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     os.environ["PATH"] += os.pathsep + str(ensure_pulumi().parent)
-    print(f"Python {platform.python_version()}, {os.cpu_count()} cores, medians of {options.repeats}\n")
+    print(f"{_setting()} Medians of {options.repeats}.\n")
     print("| Work | Batchyard | Baseline | Result | Target | Met |\n|---|---|---|---|---|---|", flush=True)
-    for name in options.only or NAMES:
-        _run(name, options.repeats)
+    notes = [_run(name, options.repeats) for name in options.only or NAMES]
+    # These come last, so that the table is unbroken on a terminal too.
+    print("", *notes, sep="\n", file=sys.stderr)
+
+
+def _setting() -> str:
+    cli = subprocess.run(["pulumi", "version"], check=True, capture_output=True, text=True).stdout.strip()
+    packages = ", ".join(f"{name} {version(name)}" for name in PACKAGES)
+    return (
+        f"One run on {platform.system()}, with {os.cpu_count()} cores and "
+        f"{psutil.virtual_memory().total / 2**30:.0f} GiB: Python {platform.python_version()}, "
+        f"Pulumi CLI {cli.removeprefix('v')},\n{packages}."
+    )
 
 
 def _options() -> argparse.Namespace:
@@ -47,14 +63,15 @@ def _options() -> argparse.Namespace:
     return options
 
 
-def _run(name: str, repeats: int) -> None:
+def _run(name: str, repeats: int) -> str:
+    """Print one benchmark's rows, and return a note on how long it took."""
     started, load = time.monotonic(), os.getloadavg()[0]
     with tempfile.TemporaryDirectory(prefix="batchyard-benchmark-") as scratch:
         folder = Path(scratch).resolve()
         os.environ["XDG_CACHE_HOME"] = str(folder / "cache")
         for row in import_module(f"benchmarks.{name}").measure(folder, repeats):
             print(row, flush=True)
-    print(f"{name}: took {time.monotonic() - started:.0f} s; load before it {load:.1f}", file=sys.stderr)
+    return f"{name}: took {time.monotonic() - started:.0f} s; load before it {load:.1f}"
 
 
 if __name__ == "__main__":

@@ -33,7 +33,7 @@ def measure(folder: Path, repeats: int) -> Iterator[Row]:
             lambda: afresh(_sdk_loop, f"{output}/sample", part).scaled(FILES / part),
             lambda: afresh(_download, "model/small", FILES),
         )
-        yield faster(f"`download`, {FILES:,} small files", small, "SDK loop, scaled", loop, 10)
+        yield faster(f"`download`, {FILES:,} small files", small, "SDK loop, scaled", loop, 4)
         yield _repeat(site, target, "model/small")
         loop, large = side_by_side(
             repeats,

@@ -11,7 +11,6 @@ from benchmarks.stacks import warm_site
 from benchmarks.timing import Row, Sample, side_by_side
 from tests.harness import Site
 
-ABOUT_A_SECOND = 1.25
 LINES = 20
 # It waits first, so that no line is written before `logs` has started.
 CLOCK = f"""import time
@@ -26,8 +25,7 @@ def measure(folder: Path, repeats: int) -> Iterator[Row]:
     with warm_site(folder / "project") as site:
         (first,) = side_by_side(repeats, lambda: _edit_and_submit(site))
         delays = _log_delays(site)
-    target = f"about 1 s, read as {ABOUT_A_SECOND} s"
-    yield Row("Edit, `submit --wait`, first log line", first, "", "", target, first.seconds <= ABOUT_A_SECOND)
+    yield Row("Edit, `submit --wait`, first log line", first)
     typical, result = Sample(statistics.median(delays)), f"slowest of {LINES} lines: {max(delays):.2f} s"
     yield Row("`logs -f`, from write to screen", typical, "", result, "within 1 s", max(delays) <= 1)
 

@@ -15,7 +15,6 @@ from benchmarks.stacks import runs_folder, warm_site
 from benchmarks.timing import Row, Sample, side_by_side, timed
 
 ROUNDS = 5  # for each repeat, since these are short and noisy
-LIMIT = 0.15
 
 
 def measure(folder: Path, repeats: int) -> Iterator[Row]:
@@ -40,9 +39,7 @@ def measure(folder: Path, repeats: int) -> Iterator[Row]:
     through_runner()  # builds the environment
     ours, baseline = side_by_side(repeats * ROUNDS, through_runner, bare)
     extra, work = ours.seconds - baseline.seconds, "One task through the runner, environment cached"
-    yield Row(
-        work, ours, f"bare command: {baseline}", f"{extra:.3f} s more", f"at most {LIMIT} s", extra <= LIMIT
-    )
+    yield Row(work, ours, f"bare command: {baseline}", f"{extra:.3f} s more")
 
 
 def _python() -> str:

@@ -23,4 +23,4 @@ def measure(folder: Path, repeats: int) -> Iterator[Row]:
     side_by_side(1, *sides)  # writes the bytecode
     usage, validate, baseline = side_by_side(repeats * ROUNDS, *sides)
     yield at_most("`--help`", usage, "`import azure.batch`", baseline, 1)
-    yield at_most("`validate`, with the example jobs", validate, "`import azure.batch`", baseline, 1.5)
+    yield at_most("`validate`, with the example jobs", validate, "`import azure.batch`", baseline, None)

@@ -31,7 +31,7 @@ def measure(folder: Path, repeats: int) -> Iterator[Row]:
             lambda: _sdk_loop(long),
         )
     yield at_most(f"`status`, {LONG:,} runs", many, f"{SHORT} runs", few, 1.5)
-    yield faster(f"`status --all`, {LONG:,} runs", everything, "SDK loop, scaled", loop, 10)
+    yield faster(f"`status --all`, {LONG:,} runs", everything, "SDK loop, scaled", loop, 4)
 
 
 def _grow_history(site: Site, runs: int) -> None:

@@ -58,10 +58,10 @@ def faster(work: str, ours: Sample, name: str, baseline: Sample, times: float | 
     return replace(row, target=f"at least {times:g}x", met=ratio >= times) if times else row
 
 
-def at_most(work: str, ours: Sample, name: str, baseline: Sample, times: float) -> Row:
+def at_most(work: str, ours: Sample, name: str, baseline: Sample, times: float | None) -> Row:
     ratio = ours.seconds / baseline.seconds
-    result, target = f"{ratio:.2f}x the time", f"at most {times:g}x"
-    return Row(work, ours, f"{name}: {baseline}", result, target, ratio <= times)
+    row = Row(work, ours, f"{name}: {baseline}", f"{ratio:.2f}x the time")
+    return replace(row, target=f"at most {times:g}x", met=ratio <= times) if times else row
 
 
 def timed(work: Callable[[], object]) -> Sample:

@@ -2,12 +2,14 @@
 
 import itertools
 import random
+import shutil
 import subprocess
 from collections.abc import Iterator
 from pathlib import Path
 
 from batchyard.cloud.code.snapshot import Snapshot
 from batchyard.node.unpack import unpack
+from benchmarks.stacks import runs_folder, warm_site
 from benchmarks.timing import Row, Sample, at_most, side_by_side, timed
 
 FILES = 20_000
@@ -15,8 +17,10 @@ FILES = 20_000
 
 def measure(folder: Path, repeats: int) -> Iterator[Row]:
     _write_labels(code := folder / "code")
-    with (archive := folder / "code.tar.gz").open("wb") as file:
-        Snapshot.of(code)._pack(file)
+    with warm_site(folder / "project") as site:
+        snapshot = Snapshot.of(code)
+        snapshot.upload(site.workspace().clients.records.share)
+        archive = Path(shutil.copy(runs_folder(site) / snapshot.path, folder))
     targets = (folder / f"unpacked{number}" for number in itertools.count())
 
     def runner() -> Sample:
