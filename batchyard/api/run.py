@@ -23,6 +23,7 @@ from batchyard.cloud.jobs.observer import status_of_run
 from batchyard.cloud.jobs.status import Status
 from batchyard.cloud.records.models import RunRecord, now
 from batchyard.cloud.records.store import attempt_folder
+from batchyard.contract import paths
 from batchyard.contract.states import FINAL, UNFINISHED, Cause, State
 from batchyard.errors import InputError
 from batchyard.plan.names import RunId
@@ -72,12 +73,10 @@ class Run:
             a for task, own in status.records.items() if task not in status.ended for a in own.attempts
         ]
         ended, until = status.ended.values(), status.finished_at or (None if status.state in FINAL else now())
-        seconds = [
-            ((a.finished_at or until or a.started_at) - a.started_at).total_seconds() * a.share
-            for a in attempts
-        ]
+        seconds = [attempt.node_seconds(until) for attempt in attempts]
+        submitted = (RunInfo.__dataclass_fields__.keys() & RunRecord.model_fields.keys()) - {"outputs"}
         return RunInfo(
-            **self.record.model_dump(include=RunInfo.__dataclass_fields__.keys() - {"outputs"}),
+            **self.record.model_dump(include=submitted),
             state=str(status.state),
             reason=reason,
             exit_code=status.exit_code,
@@ -140,7 +139,7 @@ class Run:
                     report(self.info())
                 return status.tasks[name] not in UNFINISHED
 
-            reader = LogReader(self._clients.records, self.key, name, "setup" if setup else "rank", rank)
+            reader = LogReader(self._clients.records, self.key, name, setup, rank)
             chunks = reader.follow(attempt, finished) if follow else reader.read(attempt)
             if task is None and self.record.has_many_tasks:
                 yield f"batchyard: task {name}\n"
@@ -153,7 +152,7 @@ class Run:
         if not (record := records.task(self.key, task)) or not record.attempts:
             return ""
         folder = attempt_folder(self.key, task, len(record.attempts))
-        names = filter(None, [record.attempts[-1].log, "rank-0.log", "setup-0.log"])
+        names = filter(None, [record.attempts[-1].log, paths.rank_log(0), paths.setup_log(0)])
         return next(filter(None, (records.share.tail(f"{folder}/{name}", lines) for name in names)), "")
 
     def files(self, path: str = "", *, task: str | None = None) -> Table[FileInfo]:

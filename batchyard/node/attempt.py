@@ -9,13 +9,17 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from .errors import Ended, success
+from batchyard.contract import paths
+from batchyard.contract.launch import RUN_VARIABLE
+from batchyard.contract.states import Cause, State
+
+from .errors import Ended, Exited, success
 from .gpus import claim_gpus, sample_gpus
 from .group import Group
 from .log import Log
 from .machine import Machine
 from .process import GRACE_SECONDS, Process, Supervisor
-from .ranks import Layout
+from .ranks import Kind, Layout
 from .task import Task
 from .workplace import Workplace
 
@@ -37,7 +41,7 @@ class Attempt:
         self.checks: list[Callable[[], None]] = []
         self.supervisor = Supervisor(self.check, group.wake)
         self.folder = task.attempt_folder(group.attempt)
-        self.setup_log = Log(self.folder / f"setup-{group.rank}.log")
+        self.setup_log = Log(self.folder / paths.setup_log(group.rank))
         self.logs: dict[int, Log] = {}
         self.layout = Layout(task, group, 0)
         self.workplace = Workplace(machine, task, self.supervisor, self.setup_log, self.announce)
@@ -51,10 +55,10 @@ class Attempt:
             held.callback(self.supervisor.kill)
             ending = self._outcome(held)
             self.report(ending)
-            if self.layout.kind == "mpi":
+            if self.layout.kind == Kind.MPI:
                 self._stop_mpi_ranks()
             self.supervisor.stop()
-            if ending.state != "succeeded":
+            if ending.state != State.SUCCEEDED:
                 with suppress(OSError):
                     self.workplace.keep_replaced_outputs()
             with suppress(OSError):
@@ -89,34 +93,36 @@ class Attempt:
 
     def log_of(self, rank: int) -> Log:
         if rank not in self.logs:
-            self.logs[rank] = Log(self.folder / f"rank-{rank}.log")
+            self.logs[rank] = Log(self.folder / paths.rank_log(rank))
         return self.logs[rank]
 
     def take_gpus(self, held: ExitStack) -> None:
         notes: list[str] = []
-        self.gpus = claim_gpus(self.machine, self.step["gpus"], held, notes.append, self.check)
+        self.gpus = claim_gpus(self.machine, self.step.gpus, held, notes.append, self.check)
         self.layout.gpus = len(self.gpus)
         for note in notes:
             self.log_of(self.layout.numbers[0]).note(note)
         if self.gpus:
-            sample_gpus(self.gpus, self.folder / f"gpus-{self.group.rank}.jsonl", stop := threading.Event())
+            sample_gpus(
+                self.gpus, self.folder / paths.gpu_samples(self.group.rank), stop := threading.Event()
+            )
             held.callback(stop.set)
 
     def prepare(self, held: ExitStack) -> None:
         workplace, layout = self.workplace, self.layout
         logs = {number: self.log_of(number) for number in layout.numbers}
-        interface = "" if layout.kind == "single" else self.machine.interface()
+        interface = "" if layout.kind == Kind.SINGLE else self.machine.interface()
         env = layout.variables(interface) | self._secrets([self.setup_log, *logs.values()])
         env |= {
             "PYTHONUNBUFFERED": "1",
-            "BATCHYARD_RUN": self.task.run,
+            RUN_VARIABLE: self.task.run,
             "BATCHYARD_TASK": self.task.id,
             "BATCHYARD_ATTEMPT": str(self.group.attempt),
             "BATCHYARD_GPUS": str(len(self.gpus)),
             "BATCHYARD_METRICS": str(workplace.exchange / "metrics.jsonl"),
             "BATCHYARD_HOSTFILE": str(workplace.exchange / "hostfile"),
         }
-        if uses_mpi := layout.kind in ("mpi", "primary"):
+        if uses_mpi := layout.kind in (Kind.MPI, Kind.PRIMARY):
             from .mpi import add_hpc_image_mpi
 
             add_hpc_image_mpi(workplace)
@@ -125,8 +131,8 @@ class Attempt:
             "".join(f"{host} slots={layout.slots}\n" for host in layout.hosts)
         )
         self.checks.append(workplace.watch_outputs_link(logs[layout.numbers[0]]))
-        if self.step["setup"]:
-            workplace.run_setup("setup", self.step["setup"])
+        if self.step.setup:
+            workplace.run_setup("setup", self.step.setup)
         if uses_mpi:
             from .mpi import Mpi
 
@@ -134,7 +140,7 @@ class Attempt:
             self.mpi.prepare(interface, logs, held)
             self.checks.insert(0, self.mpi.check)
         self.group.release_ports()
-        if coordination := (self.step["distribution"] or {}).get("coordination"):
+        if coordination := self.step.distribution and self.step.distribution.coordination:
             workplace.run_setup("the coordination command", coordination)
 
     def start_ranks(self) -> list[Process]:
@@ -155,12 +161,12 @@ class Attempt:
             time.sleep(0.05)
 
     def _secrets(self, logs: list[Log]) -> dict[str, str]:
-        if not self.step["secrets"]:
+        if not self.step.secrets:
             return {}
         from .secrets import fetch_secrets
 
         self.announce("fetching the secrets")
-        secrets = fetch_secrets(self.step["secrets"], self.task.plan["identity"])
+        secrets = fetch_secrets(self.step.secrets, self.task.plan.identity or "")
         for log in logs:
             log.mask(secrets.values())
         return secrets
@@ -178,20 +184,20 @@ class Attempt:
         # A node that shuts down signals every process, in no order. How the command took that is not its result.
         if self.told_to_stop.wait(1 if ending.exit_code == 128 + signal.SIGTERM else 0):
             return self._shutdown()
-        if ending.state == "succeeded":
+        if ending.state == State.SUCCEEDED:
             return ending
         # Whatever else went wrong in an MPI job follows from its first failed rank.
         rank_failure = self.mpi and self.mpi.failure()
         if rank_failure and (rank_failure.at < ending.at or not ending.reason):
             ending = rank_failure
         if ending.exit_code == 137 and _memory_kills() > self._kills_before:
-            ending.reason, ending.cause = f"{ending.reason}: the node ran out of memory", "memory"
-        if ending.reason.endswith(f"exited with code {128 + signal.SIGPIPE}"):
-            ending.reason, ending.cause = f"{ending.reason}: {_SIGPIPE}", "sigpipe"
+            ending.reason, ending.cause = f"{ending.reason}: the node ran out of memory", Cause.MEMORY
+        if isinstance(ending, Exited) and ending.exit_code == 128 + signal.SIGPIPE:
+            ending.reason, ending.cause = f"{ending.reason}: {_SIGPIPE}", Cause.SIGPIPE
         return ending
 
     def _shutdown(self) -> Ended:
-        return Ended(f"node {self.machine.id} told the runner to stop", 143, state="interrupted")
+        return Ended(f"node {self.machine.id} told the runner to stop", 143, state=State.INTERRUPTED)
 
     def _close_logs(self) -> None:
         for log in (self.setup_log, *self.logs.values()):

@@ -26,4 +26,4 @@ def unpacked(archive: Path) -> Path:
 if __name__ == "__main__":
     os.umask(0o022)
     sys.path[0] = str(unpacked(Path(sys.path[0])))
-    sys.exit(import_module("runner.main").main())
+    sys.exit(import_module("batchyard.node.main").main())

@@ -7,6 +7,9 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
+from batchyard.contract import paths
+from batchyard.contract.states import Cause
+
 from .errors import Ended
 
 # Another task of this run may have made the file a moment ago, and this node's view of the volume can lag.
@@ -14,7 +17,7 @@ _PATIENCE_SECONDS = 5
 
 
 def claim_folder(folder: Path, volume_path: str, owner: str) -> None:
-    file = folder.with_name(f"{folder.name}.owner")
+    file = folder.with_name(folder.name + paths.OWNER_SUFFIX)
     if not folder.exists():
         folder.parent.mkdir(parents=True, exist_ok=True)
         with suppress(FileExistsError), file.open("x") as claim:
@@ -23,7 +26,7 @@ def claim_folder(folder: Path, volume_path: str, owner: str) -> None:
     while not (found := _read(file)) and time.monotonic() < limit:
         time.sleep(0.2)
     if found != owner:
-        raise Ended(f"{volume_path} belongs to another stack's run of the same id", cause="output")
+        raise Ended(f"{volume_path} belongs to another stack's run of the same id", cause=Cause.OUTPUT)
 
 
 def _read(file: Path) -> str:

@@ -12,6 +12,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from batchyard.contract.states import Cause
+
 from .errors import Ended
 from .files import locked
 from .machine import Machine, User, hand_over
@@ -102,16 +104,16 @@ def find_client(machine: Machine, check: Callable[[], None]) -> str:
 def _download_micromamba() -> bytes:
     if (system := f"{sys.platform} {platform.machine()}") not in _MICROMAMBA:
         raise Ended(
-            f"there is no micromamba for {system}; install a conda client in start_task", cause="setup"
+            f"there is no micromamba for {system}; install a conda client in start_task", cause=Cause.SETUP
         )
     name, checksum = _MICROMAMBA[system]
     try:
         with urllib.request.urlopen(f"{_CHANNEL}/{name}.tar.bz2", timeout=120) as reply:
             package = reply.read()
     except OSError as error:
-        raise Ended(f"micromamba could not be downloaded: {error}", cause="setup") from None
+        raise Ended(f"micromamba could not be downloaded: {error}", cause=Cause.SETUP) from None
     if hashlib.sha256(package).hexdigest() != checksum:
-        raise Ended("the downloaded micromamba does not have its pinned checksum", cause="setup")
+        raise Ended("the downloaded micromamba does not have its pinned checksum", cause=Cause.SETUP)
     with tarfile.open(fileobj=io.BytesIO(package)) as archive:
         program = archive.extractfile("bin/micromamba")
         assert program is not None

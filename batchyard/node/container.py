@@ -15,8 +15,11 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
+from batchyard.contract.plan import RunAs, Step
+from batchyard.contract.states import Cause
+
+from .container_runtime import ContainerRuntime
 from .data import Bind
-from .engine import Engine
 from .errors import Ended
 from .log import Log
 from .machine import Machine, User, hand_over
@@ -29,7 +32,7 @@ _KEEPER = (
     'while read -r key id _; do case $key in [UG]id:) echo "$id";; esac; done </proc/self/status; '
     "command -v bash || echo; command -v python || command -v python3 || echo; (read -r _); exit 0"
 )
-# The engine drops an exec's output when its first process ends. So after SIGTERM this one waits for the rest of
+# The runtime drops an exec's output when its first process ends. So after SIGTERM this one waits for the rest of
 # its processes, which may be saving a checkpoint.
 _WRAPPER = f"""\
 trap 'stopped=1' TERM
@@ -55,16 +58,16 @@ _OF_THE_CLIENT = ("PATH", "HOME", "LD_", "DOCKER_", "CONTAINER", "XDG_", "TMPDIR
 
 class Container:
     def __init__(
-        self, engine: Engine, image: dict[str, Any], step: dict[str, Any], gpus: list[str], held: ExitStack
+        self, runtime: ContainerRuntime, image: dict[str, Any], step: Step, gpus: list[str], held: ExitStack
     ) -> None:
-        self._engine, self._machine, self._image, self._step, self._gpus = (
-            engine,
-            engine.machine,
+        self._runtime, self._machine, self._image, self._step, self._gpus = (
+            runtime,
+            runtime.machine,
             image,
             step,
             gpus,
         )
-        self._held, self._name = held, engine.reserve(held)
+        self._held, self._name = held, runtime.reserve(held)
         self._options: list[str] = []
         self._launches = 0
         self.python = ""
@@ -80,9 +83,9 @@ class Container:
         own = [Bind(task, str(task)), Bind(self.environments, str(self.environments))]
         self._options = [
             *("--rm", "--label", f"batchyard.attempt={self._name}", "--network=host"),
-            f"--shm-size={self._step['shm_size'] or _half_of_memory()}",
+            f"--shm-size={self._step.shm_size or _half_of_memory()}",
             *self._user_options(),
-            *device_options(self._engine.name, self._gpus, self._machine),
+            *device_options(self._runtime.name, self._gpus, self._machine),
             *(option for bind in {b.target: b for b in [*own, *binds]}.values() for option in _mount(bind)),
         ]
         self._start_keeper()
@@ -92,11 +95,11 @@ class Container:
     def interpreter(self) -> Interpreter:
         if not self.python:
             raise Ended(
-                f"{self._step['image']} has no Python for the requirements. Use `conda`", cause="setup"
+                f"{self._step.image} has no Python for the requirements. Use `conda`", cause=Cause.SETUP
             )
-        answer = self._engine.call("exec", self._name, self.python, "-c", DESCRIBE)
+        answer = self._runtime.call("exec", self._name, self.python, "-c", DESCRIBE)
         if answer.returncode != 0:
-            raise Ended(f"the image's Python does not start: {answer.stderr.strip()}", cause="setup")
+            raise Ended(f"the image's Python does not start: {answer.stderr.strip()}", cause=Cause.SETUP)
         return Interpreter(*json.loads(answer.stdout.splitlines()[-1]))
 
     def launch(self, argv: list[str], env: dict[str, str], paths: dict[str, list[str]], cwd: Path) -> Launch:
@@ -116,14 +119,14 @@ class Container:
         def terminate(log: Log) -> list[threading.Thread]:
             if groups := marked_groups(pid_file):
                 return terminate_groups(groups_of(groups[0]), log)
-            # The engine runs in a virtual machine, or the processes are another user's.
-            self._engine.call(
+            # The runtime runs in a virtual machine, or the processes are another user's.
+            self._runtime.call(
                 "exec", self._name, "sh", "-c", 'read -r pid <"$0" && kill -15 "-$pid"', str(pid_file)
             )
             return []
 
-        command = [self._engine.name, "exec", "--interactive", self._name, "sh"]
-        return Launch(command, self._engine.env, cwd, stdin=os.fsencode(script), terminate=terminate)
+        command = [self._runtime.name, "exec", "--interactive", self._name, "sh"]
+        return Launch(command, self._runtime.env, cwd, stdin=os.fsencode(script), terminate=terminate)
 
     def _launch_without_shell(self, argv: list[str], env: dict[str, str], cwd: Path) -> Launch:
         """With no shell there is no keeper either: each command is a container of its own."""
@@ -133,12 +136,14 @@ class Container:
         ]
         options = [*self._options, *variables, f"--workdir={cwd}", f"--entrypoint={argv[0]}"]
         return Launch(
-            [self._engine.name, "run", *options, self._image["Id"], *argv[1:]], self._engine.env | quiet, cwd
+            [self._runtime.name, "run", *options, self._image["Id"], *argv[1:]],
+            self._runtime.env | quiet,
+            cwd,
         )
 
     def _user_options(self) -> list[str]:
         """An image's own unprivileged user is kept, if we can give it the files."""
-        if self._step["user"] == "root":
+        if self._step.user == RunAs.ROOT:
             return ["--user=0:0"]
         own = (self._image.get("Config", {}).get("User") or "0").partition(":")[0] not in ("0", "root")
         if own and os.geteuid() == 0:
@@ -149,7 +154,7 @@ class Container:
             "USER": "batchyard",
             "LOGNAME": "batchyard",
         }
-        rootless = ["--userns=keep-id"] if self._engine.name == "podman" and os.geteuid() != 0 else []
+        rootless = ["--userns=keep-id"] if self._runtime.name == "podman" and os.geteuid() != 0 else []
         return [
             f"--user={user.uid}:{user.gid}" if user else f"--user={os.geteuid()}:{os.getegid()}",
             *rootless,
@@ -158,8 +163,8 @@ class Container:
     def _start_keeper(self) -> None:
         options = [*self._options, "--interactive", f"--name={self._name}", "--entrypoint=sh"]
         keeper = subprocess.Popen(
-            [self._engine.name, "run", *options, self._image["Id"], "-c", _KEEPER],
-            env=self._engine.env,
+            [self._runtime.name, "run", *options, self._image["Id"], "-c", _KEEPER],
+            env=self._runtime.env,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
@@ -173,27 +178,27 @@ class Container:
             self.shell = [bash, "-eo", "pipefail", "-c"] if bash else ["sh", "-ec"]
             self.owner = User(uid, int(uid), int(gid), "") if os.geteuid() == 0 and uid != "0" else None
             return
-        why = engine_error(keeper.communicate()[1])
+        why = start_error(keeper.communicate()[1])
         if "executable file" not in why:
-            raise Ended(f"the container did not start: {why}", keeper.returncode, cause="image")
+            raise Ended(f"the container did not start: {why}", keeper.returncode, cause=Cause.IMAGE)
         if not any(option.startswith("--user") for option in self._options):  # we cannot ask who that user is
             self.owner = self._machine.user
             self._options.append(f"--user={self.owner.uid if self.owner else os.geteuid()}")
 
 
-def engine_error(stderr: str) -> str:
+def start_error(stderr: str) -> str:
     """Docker ends its message with a pointer to --help."""
     return " ".join(line.strip() for line in stderr.splitlines() if line.strip() and "--help" not in line)
 
 
-def device_options(engine: str, gpus: list[str], machine: Machine) -> list[str]:
+def device_options(runtime: str, gpus: list[str], machine: Machine) -> list[str]:
     if not gpus:
         options = ["--env=NVIDIA_VISIBLE_DEVICES=void"]  # CUDA images ask for all
-    elif engine == "podman":
+    elif runtime == "podman":
         options = [f"--device=nvidia.com/gpu={index}" for index in gpus]
     else:
         options = ["--gpus", f'"device={",".join(gpus)}"']  # the quotes are for docker's own CSV parser
-    if machine.pool["infiniband"] is not False and INFINIBAND.is_dir():
+    if machine.pool.infiniband is not False and INFINIBAND.is_dir():
         options += [f"--device={INFINIBAND}", "--cap-add=IPC_LOCK", "--ulimit=memlock=-1"]
         options += [
             o for path in _NCCL_FILES if Path(path).exists() for o in _mount(Bind(Path(path), path, True))

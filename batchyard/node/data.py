@@ -6,14 +6,17 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+
+from batchyard.contract import paths
+from batchyard.contract.plan import DEFAULT_OUTPUT, EACH_TRIAL, Input, InputMode, Output, fill
+from batchyard.contract.states import Cause
 
 from .claims import claim_folder
 from .errors import Ended
 from .files import copy_tree
 from .machine import Machine
 from .resume import EarlierRun
-from .task import Task, fill
+from .task import Task
 from .unpack import unpack
 
 
@@ -37,16 +40,14 @@ class Data:
     binds: list[Bind] = field(default_factory=list)
     outputs: dict[str, Path] = field(default_factory=dict)
 
-    def place(self, is_primary: bool) -> None:
+    def stage(self, is_primary: bool) -> None:
         params = self.task.param_variables()
-        for name, source in self.task.step["inputs"].items():
-            self._add(
-                name, self._input(name, fill(source["path"], params), source["mode"]), source, read_only=True
-            )
-        for folder, owner in self.task.plan.get("claims", {}).items():
+        for name, source in self.task.step.inputs.items():
+            self._add(name, self._input(name, fill(source.path, params), source.mode), source, read_only=True)
+        for folder, owner in (self.task.plan.claims or {}).items():
             claim_folder(self.machine.locate(folder), folder, owner)
-        for name, output in self.task.step["outputs"].items():
-            self.outputs[name] = path = self._locate_output(output["path"])
+        for name, output in self.task.step.outputs.items():
+            self.outputs[name] = path = self._locate_output(output.path)
             if not path.is_dir():
                 path.mkdir(parents=True, exist_ok=True)
                 _open_to_all([path])
@@ -55,13 +56,13 @@ class Data:
             self._resume()
 
     def unpack_code(self, folder: Path) -> None:
-        unpack(self.machine.locate(f"runs/{self.task.plan['code']}"), folder, self.check)
-        (folder / "outputs").symlink_to(self.variables["BATCHYARD_OUTPUT_DEFAULT"])
+        unpack(self.machine.locate(f"{paths.RUNS_SHARE}/{self.task.plan.code}"), folder, self.check)
+        (folder / "outputs").symlink_to(self.variables[DEFAULT_OUTPUT])
 
     def keep_replaced_outputs(self, code: Path) -> None:
         """`rm -rf outputs; mkdir outputs` leaves a folder where the link to the share was."""
         if (folder := code / "outputs").is_dir() and not folder.is_symlink():
-            copy_tree(folder, self.outputs["BATCHYARD_OUTPUT_DEFAULT"], lambda: None)
+            copy_tree(folder, self.outputs[DEFAULT_OUTPUT], lambda: None)
 
     def source_of(self, path: Path) -> Path | None:
         """The node's path for one that a container sees in an input or an output."""
@@ -70,14 +71,14 @@ class Data:
             (b.source / path.relative_to(b.target) for b in binds if path.is_relative_to(b.target)), None
         )
 
-    def _add(self, name: str, path: Path, entry: dict[str, Any], *, read_only: bool) -> None:
-        self.variables[name] = entry["mount"] or str(path)
+    def _add(self, name: str, path: Path, entry: Input | Output, *, read_only: bool) -> None:
+        self.variables[name] = entry.mount or str(path)
         self.binds.append(Bind(path, self.variables[name], read_only))
 
-    def _input(self, name: str, volume_path: str, mode: str) -> Path:
+    def _input(self, name: str, volume_path: str, mode: InputMode) -> Path:
         if not (path := self.machine.locate(volume_path)).exists():
-            raise Ended(f"the input {volume_path} does not exist", cause="input")
-        if mode != "copy":
+            raise Ended(f"the input {volume_path} does not exist", cause=Cause.INPUT)
+        if mode != InputMode.COPY:
             return path
         self.announce(f"copying {volume_path} to the node")
         target = self.scratch / "inputs" / name / path.name
@@ -87,19 +88,17 @@ class Data:
         except OSError as error:
             if error.errno != errno.ENOSPC:
                 raise
-            raise Ended(f"{volume_path} does not fit on the node's disk", cause="disk") from None
+            raise Ended(f"{volume_path} does not fit on the node's disk", cause=Cause.DISK) from None
         return target
 
     def _locate_output(self, volume_path: str) -> Path:
-        head, each_trial, rest = volume_path.rpartition("/{trial}")
+        head, each_trial, rest = volume_path.rpartition(EACH_TRIAL)
         return self.machine.locate(f"{head}/{self.task.id}" if each_trial and not rest else volume_path)
 
     def _resume(self) -> None:
         """Start from an earlier run's outputs. Later attempts must keep what this run has written since."""
-        earlier = {
-            name: output["resume"] for name, output in self.task.step["outputs"].items() if output["resume"]
-        }
-        if not earlier or (done := self.task.folder / "resumed").exists():
+        earlier = {name: output.resume for name, output in self.task.step.outputs.items() if output.resume}
+        if not earlier or (done := self.task.folder / paths.RESUMED).exists():
             return
         self.announce("copying the outputs to resume from")
         run = EarlierRun(self.machine, self.task, earlier.values())
@@ -115,8 +114,8 @@ class Data:
         done.open("a").close()
 
 
-def _open_to_all(paths: Iterable[Path]) -> None:
+def _open_to_all(entries: Iterable[Path]) -> None:
     """We are root, and the job is not. Shares and blobs are open to all already; NFS is not."""
-    for path in paths:
+    for path in entries:
         with suppress(OSError):
             path.chmod(0o777 if path.is_dir() else 0o666)

@@ -4,7 +4,11 @@ import math
 import statistics
 import time
 from contextlib import suppress
-from typing import Any
+
+from batchyard.contract import paths
+from batchyard.contract.plan import Sweep
+from batchyard.contract.states import State
+from batchyard.contract.trials import trial_id, trial_number
 
 from .errors import Ended
 from .files import read_json, write_json
@@ -17,15 +21,16 @@ _EVERY_MARK = 64  # beyond so many marks they thin out, so a long trial's file s
 
 
 class MedianStop:
-    def __init__(self, task: Task, sweep: dict[str, Any], metrics: Metrics) -> None:
+    def __init__(self, task: Task, sweep: Sweep, metrics: Metrics) -> None:
+        assert sweep.early_stop and sweep.objective
         self._task, self._metrics = task, metrics
-        self._policy, self._objective = sweep["early_stop"], sweep["objective"]
-        self._sign = 1 if self._objective["goal"] == "minimize" else -1
-        number = int(task.id.rpartition("-")[2])
-        near = range(max(0, number - _BEFORE), min(sweep["trials"], number + _AFTER + 1))
+        self._policy, self._objective = sweep.early_stop, sweep.objective
+        self._sign = self._objective.sign
+        number = trial_number(task.id)
+        near = range(max(0, number - _BEFORE), min(sweep.trials, number + _AFTER + 1))
         self._peers: dict[int, dict[str, float]] = {other: {} for other in near if other != number}
         self._averages: dict[str, float] = {}
-        self._next_mark, self._next_look = self._policy["grace"], 0.0
+        self._next_mark, self._next_look = self._policy.grace, 0.0
 
     def check(self) -> None:
         if time.monotonic() < self._next_look:
@@ -44,21 +49,19 @@ class MedianStop:
         while self._next_mark <= len(values):
             mark = self._next_mark
             self._averages[str(mark)] = sum(values[:mark]) / mark
-            self._next_mark += max(
-                self._policy["every"], mark // 8 if len(self._averages) > _EVERY_MARK else 0
-            )
-        write_json(self._task.folder / "averages.json", self._averages)
+            self._next_mark += max(self._policy.every, mark // 8 if len(self._averages) > _EVERY_MARK else 0)
+        write_json(self._task.folder / paths.AVERAGES, self._averages)
         return str(mark), min(values)
 
     def _judge(self, mark: str, best: float) -> None:
         for number, known in self._peers.items():
             with suppress(OSError, ValueError):
                 if mark not in known:
-                    known |= read_json(self._task.folder.with_name(f"trial-{number}") / "averages.json") or {}
+                    known |= read_json(self._task.folder.with_name(trial_id(number)) / paths.AVERAGES) or {}
         others = [known[mark] for known in self._peers.values() if not math.isnan(known.get(mark, math.nan))]
         if len(others) >= _FEWEST_PEERS and best > (median := statistics.median(others)):
             raise Ended(
-                f"stopped early after {mark} values of {self._objective['metric']}: its best, {self._sign * best:.6g}, "
+                f"stopped early after {mark} values of {self._objective.metric}: its best, {self._sign * best:.6g}, "
                 f"is worse than the median of {len(others)} other trials, {self._sign * median:.6g}",
-                state="stopped",
+                state=State.STOPPED,
             )

@@ -8,9 +8,12 @@ from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
+from batchyard.contract.samples import GpuReading, GpuSample
+from batchyard.contract.states import Cause
+
 from .errors import Ended
 from .files import locked, try_lock
-from .machine import Machine, contract
+from .machine import Machine, node_setting
 
 SAMPLE_SECONDS = 10
 
@@ -24,10 +27,12 @@ def claim_gpus(
 ) -> list[str]:
     """Indexes of GPUs that are this task's until `held` closes, or the runner dies."""
     present = _find(machine, note)
-    share: int = (machine.pool["gpus"] or len(present)) // machine.pool["slots"]
-    wanted = share if wanted is None else wanted
-    if wanted > len(present) and contract("GPUS", "require") == "require":
-        raise Ended(f"the job needs {wanted} GPU(s), but node {machine.id} has {len(present)}", cause="gpu")
+    per_slot = (machine.pool.gpus or len(present)) // machine.pool.slots
+    wanted = per_slot if wanted is None else wanted
+    if wanted > len(present) and node_setting("GPUS", "require") == "require":
+        raise Ended(
+            f"the job needs {wanted} GPU(s), but node {machine.id} has {len(present)}", cause=Cause.GPU
+        )
     if not (wanted := min(wanted, len(present))):
         return []
     with locked(machine.folder("locks") / "gpus", check):
@@ -54,7 +59,7 @@ def sample_gpus(indexes: list[str], path: Path, stop: threading.Event) -> None:
             rows = _query("index,name,utilization.gpu,memory.used,memory.total")
             gpus = [_sample(*row) for row in rows if len(row) == 5 and row[0] in indexes]
             with suppress(OSError), path.open("a") as file:
-                file.write(json.dumps({"time": round(time.time(), 1), "gpus": gpus}) + "\n")
+                file.write(json.dumps(GpuSample(round(time.time(), 1), gpus).to_json()) + "\n")
             if stop.wait(SAMPLE_SECONDS):
                 return
 
@@ -63,12 +68,12 @@ def sample_gpus(indexes: list[str], path: Path, stop: threading.Event) -> None:
 
 def _find(machine: Machine, note: Callable[[str], None]) -> list[str]:
     """A job must not train on the CPU of a GPU node without anyone noticing."""
-    expected = machine.pool["gpus"]
+    expected = machine.pool.gpus
     found = [] if expected == 0 else [row[0] for row in _query("index")]
     if expected and len(found) < expected:
         lack = f"the pool's size has {expected} GPU(s), but nvidia-smi finds {len(found)}"
-        if contract("GPUS", "require") == "require":
-            raise Ended(f"{lack} on node {machine.id}: the GPU driver is missing or broken", cause="gpu")
+        if node_setting("GPUS", "require") == "require":
+            raise Ended(f"{lack} on node {machine.id}: the GPU driver is missing or broken", cause=Cause.GPU)
         note(f"{lack} on this machine; going on with those")
     return found[:expected]
 
@@ -83,6 +88,6 @@ def _query(fields: str) -> list[list[str]]:
     return [[cell.strip() for cell in line.split(",")] for line in answer.stdout.splitlines() if line.strip()]
 
 
-def _sample(index: str, name: str, *figures: str) -> dict[str, str | int | None]:
+def _sample(index: str, name: str, *figures: str) -> GpuReading:
     use, used, total = (int(figure) if figure.isdigit() else None for figure in figures)  # or "[N/A]"
-    return {"index": index, "name": name, "use": use, "memory_used_mb": used, "memory_total_mb": total}
+    return GpuReading(index, name, use, used, total)

@@ -15,6 +15,10 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
+from batchyard.contract import paths
+from batchyard.contract.plan import Framework
+from batchyard.contract.states import Cause, Code, State
+
 from .errors import Ended
 from .files import read_json, write_json
 from .machine import Machine
@@ -25,17 +29,33 @@ JOIN_SECONDS = 15 * 60
 Message = dict[str, Any]
 
 
+class Say(Code):
+    """The kinds of message, roughly in the order in which they are sent."""
+
+    HELLO = "hello"
+    ASSIGN = "assign"
+    GPUS = "gpus"
+    READY = "ready"
+    GO = "go"
+    SPAWN = "spawn"
+    DONE = "done"
+    FAILED = "failed"
+    STOP = "stop"
+    RANKS_ENDED = "ranks ended"
+    BYE = "bye"
+
+
 @dataclass
 class Peer:
     """The other end of a connection."""
 
     link: socket.socket
-    heard: dict[str, Message] = field(default_factory=dict)
+    heard: dict[Say, Message] = field(default_factory=dict)
     """The last message of each kind."""
     requests: list[Message] = field(default_factory=list)
     closed: bool = False
 
-    def send(self, kind: str, **content: Any) -> None:
+    def send(self, kind: Say, **content: Any) -> None:
         with suppress(OSError):
             self.link.sendall(json.dumps({"kind": kind, **content}).encode() + b"\n")
 
@@ -44,8 +64,8 @@ class Peer:
             with suppress(OSError, ValueError, KeyError, TypeError), self.link.makefile("rb") as lines:
                 while line := lines.readline(1 << 20):
                     message = json.loads(line)
-                    self.heard[message["kind"]] = message
-                    self.requests += [message] if message["kind"] == "spawn" else []
+                    self.heard[Say(message["kind"])] = message
+                    self.requests += [message] if message["kind"] == Say.SPAWN else []
                     wake.set()
             self.closed = True
             wake.set()
@@ -64,11 +84,11 @@ class Group:
 
     def __init__(self, machine: Machine, task: Task, wake: threading.Event) -> None:
         self.task, self.wake = task, wake
-        spread = task.step["distribution"] or {}
-        count = (spread.get("processes_per_node") or 1) if spread.get("type") == "tensorflow" else 1
+        spread = task.step.distribution
+        count = (spread.processes_per_node or 1) if spread and spread.type == Framework.TENSORFLOW else 1
         # Held until the commands start, so that nothing else takes the ports in the meantime.
         self._reserved = (
-            [socket.create_server(("", 0)) for _ in range(count)] if spread or task.step["roles"] else []
+            [socket.create_server(("", 0)) for _ in range(count)] if spread or task.step.roles else []
         )
         ports = [reserved.getsockname()[1] for reserved in self._reserved]
         self.own = {"id": machine.id, "address": machine.address(), "ports": ports}
@@ -89,14 +109,16 @@ class Leader(Group):
         self.peers: list[Peer] = []
 
     def form(self, wait_until: Callable[[Callable[[], bool]], None]) -> None:
-        if (others := self.task.step["nodes"] - 1) == 0:
+        if (others := self.task.step.nodes - 1) == 0:
             return
         secret, callers, limit = os.urandom(16).hex(), [], time.monotonic() + JOIN_SECONDS
 
         def joined() -> list[Peer]:
-            known = (peer for peer in callers if "hello" in peer.heard)
+            known = (peer for peer in callers if Say.HELLO in peer.heard)
             return [
-                peer for peer in known if hmac.compare_digest(str(peer.heard["hello"].get("secret")), secret)
+                peer
+                for peer in known
+                if hmac.compare_digest(str(peer.heard[Say.HELLO].get("secret")), secret)
             ]
 
         def complete() -> bool:
@@ -113,28 +135,28 @@ class Leader(Group):
         with socket.create_server((self.own["address"], 0), backlog=128) as listener:
             listener.setblocking(False)
             call = {"address": self.own["address"], "port": listener.getsockname()[1], "secret": secret}
-            write_json(self.task.folder / "primary.json", call)
+            write_json(self.task.folder / paths.PRIMARY, call)
             wait_until(complete)
-        (self.task.folder / "primary.json").unlink(missing_ok=True)
+        (self.task.folder / paths.PRIMARY).unlink(missing_ok=True)
         self.peers = sorted(
-            joined(), key=lambda peer: socket.inet_aton(peer.heard["hello"]["node"]["address"])
+            joined(), key=lambda peer: socket.inet_aton(peer.heard[Say.HELLO]["node"]["address"])
         )[:others]
-        self.members += [peer.heard["hello"]["node"] for peer in self.peers]
+        self.members += [peer.heard[Say.HELLO]["node"] for peer in self.peers]
         for rank, peer in enumerate(self.peers, start=1):
-            peer.send("assign", rank=rank, attempt=self.attempt, members=self.members)
+            peer.send(Say.ASSIGN, rank=rank, attempt=self.attempt, members=self.members)
 
     def check(self) -> None:
         for rank, peer in enumerate(self.peers, start=1):
             closed = peer.closed  # read first: whatever came before the close has then been heard
-            if "failed" in peer.heard:
-                raise Ended(**peer.heard["failed"]["ending"])
+            if Say.FAILED in peer.heard:
+                raise Ended.from_message(peer.heard[Say.FAILED]["ending"])
             if closed:
                 raise self._loss(rank)
 
-    def all_said(self, kind: str) -> bool:
+    def all_said(self, kind: Say) -> bool:
         return all(kind in peer.heard for peer in self.peers)
 
-    def tell(self, kind: str) -> None:
+    def tell(self, kind: Say) -> None:
         for peer in self.peers:
             peer.send(kind)
 
@@ -144,16 +166,22 @@ class Leader(Group):
         while not all(peer.closed for peer in self.peers) and time.monotonic() < limit:
             self.wake.wait(0.2)
             self.wake.clear()
-        if ending.state != "failed":
+        if ending.state != State.FAILED:
             return ending
         endings = [
             ending,
-            *(Ended(**peer.heard["failed"]["ending"]) for peer in self.peers if "failed" in peer.heard),
+            *(
+                Ended.from_message(peer.heard[Say.FAILED]["ending"])
+                for peer in self.peers
+                if Say.FAILED in peer.heard
+            ),
         ]
         endings += [
-            self._loss(rank) for rank, peer in enumerate(self.peers, start=1) if "bye" not in peer.heard
+            self._loss(rank) for rank, peer in enumerate(self.peers, start=1) if Say.BYE not in peer.heard
         ]
-        return min(endings, key=lambda each: (each.state != "interrupted", each.cause != "lost", each.at))
+        return min(
+            endings, key=lambda each: (each.state != State.INTERRUPTED, each.cause != Cause.LOST, each.at)
+        )
 
     def _loss(self, rank: int) -> Ended:
         """A node that still answers lost only its runner. One that does not is gone, and Batch will requeue."""
@@ -163,8 +191,8 @@ class Leader(Group):
         except ConnectionRefusedError:
             pass
         except OSError:
-            return Ended(f"node {rank} ({member['id']}) was lost", state="interrupted")
-        return Ended(f"the runner on node {rank} ({member['id']}) was killed", cause="lost")
+            return Ended(f"node {rank} ({member['id']}) was lost", state=State.INTERRUPTED)
+        return Ended(f"the runner on node {rank} ({member['id']}) was killed", cause=Cause.LOST)
 
 
 class Follower(Group):
@@ -173,27 +201,27 @@ class Follower(Group):
         limit = time.monotonic() + JOIN_SECONDS
         while time.monotonic() < limit:
             with suppress(OSError, ValueError):
-                if (call := read_json(self.task.folder / "primary.json")) and self._call(call, limit):
+                if (call := read_json(self.task.folder / paths.PRIMARY)) and self._call(call, limit):
                     return
             time.sleep(0.1)
         raise Ended("the primary node never answered")
 
     def check(self) -> None:
-        if "stop" in self.leader.heard or self.leader.closed:
-            raise Ended("", state="stopped")
+        if Say.STOP in self.leader.heard or self.leader.closed:
+            raise Ended("", state=State.STOPPED)
 
     def _call(self, call: Message, limit: float) -> bool:
         self.leader = Peer(socket.create_connection((call["address"], call["port"]), timeout=5))
         self.leader.listen(self.wake)
-        self.leader.send("hello", secret=call["secret"], node=self.own)
-        while not (assigned := self.leader.heard.get("assign")):
+        self.leader.send(Say.HELLO, secret=call["secret"], node=self.own)
+        while not (assigned := self.leader.heard.get(Say.ASSIGN)):
             self.wake.wait(1)
             self.wake.clear()
-            moved_on = "assign" not in self.leader.heard and read_json(
-                self.task.folder / "primary.json"
+            moved_on = Say.ASSIGN not in self.leader.heard and read_json(
+                self.task.folder / paths.PRIMARY
             ) not in (call, None)
             if (
-                (self.leader.closed and "assign" not in self.leader.heard)
+                (self.leader.closed and Say.ASSIGN not in self.leader.heard)
                 or moved_on
                 or time.monotonic() > limit
             ):

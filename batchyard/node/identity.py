@@ -10,7 +10,7 @@ from urllib.parse import urlencode
 from urllib.request import HTTPSHandler, OpenerDirector, ProxyHandler, Request, build_opener
 
 from .errors import Ended
-from .machine import contract
+from .machine import node_setting
 
 _TOKEN_URL = "http://169.254.169.254/metadata/identity/oauth2/token"
 _BUSY = (408, 429, 500, 502, 503, 504)
@@ -20,19 +20,19 @@ _ROLE_PATIENCE = "600"
 
 def token_for(resource: str, client_id: str) -> str:
     query = urlencode({"api-version": "2018-02-01", "resource": resource, "client_id": client_id})
-    request = Request(f"{contract('TOKEN_URL', _TOKEN_URL)}?{query}", headers={"Metadata": "true"})
+    request = Request(f"{node_setting('TOKEN_URL', _TOKEN_URL)}?{query}", headers={"Metadata": "true"})
     return ask(request, "cannot get a token for the pool's identity", (400, 404, 410))["access_token"]
 
 
 def address_of(url: str) -> str:
     """Where an Azure URL is served. The local cloud stands in for every host."""
-    gateway = contract("GATEWAY", "")
+    gateway = node_setting("GATEWAY", "")
     return f"{gateway}/{url.removeprefix('https://')}" if gateway else url
 
 
 def ask(request: Request, failure: str, passing: tuple[int, ...]) -> dict[str, Any]:
     """The JSON reply. Statuses in `passing` may go away, so they are retried as network faults are."""
-    limit, pause = time.monotonic() + float(contract("ROLE_PATIENCE", _ROLE_PATIENCE)), 0.5
+    limit, pause = time.monotonic() + float(node_setting("ROLE_PATIENCE", _ROLE_PATIENCE)), 0.5
     while True:
         try:
             with _opener().open(request, timeout=30) as reply:
@@ -50,7 +50,7 @@ def ask(request: Request, failure: str, passing: tuple[int, ...]) -> dict[str, A
 
 
 def _opener() -> OpenerDirector:
-    context = ssl.create_default_context(cafile=contract("CA_FILE", "") or None)
+    context = ssl.create_default_context(cafile=node_setting("CA_FILE", "") or None)
     return build_opener(ProxyHandler({}), HTTPSHandler(context=context))
 
 

@@ -9,13 +9,15 @@ import sys
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+
+from batchyard.contract.facts import POOL_FACTS_FILE, PoolFacts
+from batchyard.contract.states import Cause
 
 from .errors import Ended
 from .files import locked
 
 
-def contract(name: str, default: str) -> str:
+def node_setting(name: str, default: str) -> str:
     return os.environ.get(f"BATCHYARD_NODE_{name}", default)
 
 
@@ -36,9 +38,9 @@ class Machine:
         self.shared = Path(os.environ["AZ_BATCH_NODE_SHARED_DIR"])
 
     @cached_property
-    def pool(self) -> dict[str, Any]:
+    def pool(self) -> PoolFacts:
         """What the pool's start task left for us."""
-        return json.loads((self.shared / "batchyard-pool.json").read_text())
+        return PoolFacts.from_json(json.loads((self.shared / POOL_FACTS_FILE).read_bytes()))
 
     def folder(self, name: str) -> Path:
         """A folder that outlives the task, for as long as the node does."""
@@ -52,14 +54,16 @@ class Machine:
         if ".." in rest or volume in ("", ".", ".."):
             raise Ended(f"'{volume_path}' is not a path in a volume")
         mount = self.mounts / volume
-        if not (mount.is_dir() if contract("MOUNT_CHECK", "mount") == "folder" else os.path.ismount(mount)):
-            raise Ended(f"the volume '{volume}' is not mounted on node {self.id}", cause="mount")
+        if not (
+            mount.is_dir() if node_setting("MOUNT_CHECK", "mount") == "folder" else os.path.ismount(mount)
+        ):
+            raise Ended(f"the volume '{volume}' is not mounted on node {self.id}", cause=Cause.MOUNT)
         return mount.joinpath(*rest)
 
     @cached_property
     def user(self) -> User | None:
         """Who runs commands; None for whoever runs the runner."""
-        name = contract("USER", "batchyard")
+        name = node_setting("USER", "batchyard")
         if name == "self":
             return None
         with locked(self.folder("locks") / "user"):
@@ -72,7 +76,7 @@ class Machine:
 
     def address(self) -> str:
         """This node's address, as the others of its task see it."""
-        if own := contract("ADDRESS", ""):
+        if own := node_setting("ADDRESS", ""):
             return own
         primary = os.environ.get("AZ_BATCH_MASTER_NODE", "127.0.0.1").partition(":")[0]
         with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as probe:
@@ -100,6 +104,6 @@ def hand_over(folder: Path, user: User | None) -> None:
 
 def open_way_to(folder: Path) -> None:
     """Batch's own folders admit only Batch's users."""
-    for path in (folder, *folder.parents) if contract("USER", "") != "self" else ():
+    for path in (folder, *folder.parents) if node_setting("USER", "") != "self" else ():
         if not (mode := path.stat().st_mode) & 0o001:
             path.chmod(mode | 0o001)

@@ -8,7 +8,9 @@ import threading
 import time
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+
+from batchyard.contract import paths
+from batchyard.contract.samples import MetricPoint, read_points
 
 from .task import Task
 
@@ -33,17 +35,17 @@ class Lines:
 
 class Metrics:
     def __init__(self, task: Task, attempt: int, source: Path) -> None:
-        self._patterns = {name: re.compile(pattern) for name, pattern in task.step["metrics"].items()}
+        self._patterns = {name: re.compile(pattern) for name, pattern in task.step.metrics.items()}
         self._source, self._offset = source, 0
-        self._target = task.attempt_folder(attempt) / "metrics.jsonl"
+        self._target = task.attempt_folder(attempt) / paths.METRICS
         self._printed, self._appended = Lines(), Lines()
         self._lock = threading.Lock()
         self._unwritten: list[str] = []
         self._last_step: dict[str, float] = {}
-        self._objective = (task.sweep or {}).get("objective")
+        self._objective = task.sweep.objective if task.sweep else None
         self._by_step: dict[float, float] = {}
         for earlier in range(1, attempt):
-            self._recall(task.attempt_folder(earlier) / "metrics.jsonl")
+            self._recall(task.attempt_folder(earlier) / paths.METRICS)
 
     def read_output(self, data: bytes) -> None:
         for line in self._printed.feed(data) if self._patterns else ():
@@ -74,11 +76,7 @@ class Metrics:
             return [self._by_step[step] for step in sorted(self._by_step)]
 
     def objective(self) -> float | None:
-        if not self._objective or not (values := self.objective_values()):
-            return None
-        best = min if self._objective["goal"] == "minimize" else max
-        numbers = [value for value in values if not math.isnan(value)]
-        return best(numbers) if self._objective["reduce"] == "best" and numbers else values[-1]
+        return self._objective.of(self.objective_values()) if self._objective else None
 
     def _write(self) -> None:
         with self._lock, suppress(OSError):
@@ -100,17 +98,15 @@ class Metrics:
         with self._lock:
             for name, value in values.items():
                 own = step if math.isfinite(step) else self._last_step.get(name, -1) + 1
-                point = {"name": name, "step": int(own) if own == int(own) else own, "value": value}
-                self._keep(point)
-                self._unwritten.append(json.dumps(point | {"time": round(time.time(), 3)}) + "\n")
+                self._keep(point := MetricPoint(name, own, value, round(time.time(), 3)))
+                self._unwritten.append(point.to_line())
 
-    def _keep(self, point: dict[str, Any]) -> None:
-        self._last_step[point["name"]] = point["step"]
-        if self._objective and point["name"] == self._objective["metric"]:
-            self._by_step[point["step"]] = point["value"]
+    def _keep(self, point: MetricPoint) -> None:
+        self._last_step[point.name] = point.step
+        if self._objective and point.name == self._objective.metric:
+            self._by_step[point.step] = point.value
 
     def _recall(self, path: Path) -> None:
-        with suppress(OSError), path.open(errors="replace") as lines:
-            for line in lines:
-                with suppress(ValueError, KeyError, TypeError):
-                    self._keep(json.loads(line))
+        with suppress(OSError), path.open("rb") as lines:
+            for point in read_points(lines):
+                self._keep(point)

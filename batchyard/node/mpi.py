@@ -13,12 +13,14 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
 
+from batchyard.contract import paths
+
 from .errors import Ended
 from .log import Log
 from .machine import hand_over
 from .process import GRACE_SECONDS, exit_failure, pump, require_startable
 from .python_env import write_launcher
-from .ranks import Layout
+from .ranks import Kind, Layout
 from .stopping import MARK, groups_of, marked_groups, members_of, signal_groups, terminate_groups
 from .workplace import Workplace
 
@@ -51,7 +53,7 @@ exit 127
 def add_hpc_image_mpi(workplace: Workplace) -> None:
     """The HPC image keeps Open MPI behind environment modules."""
     homes = sorted(Path("/opt").glob("hpcx*/ompi")) or sorted(Path("/opt").glob("openmpi*"))
-    if homes and not (workplace.step["image"] or workplace.step["conda"] or shutil.which("mpirun")):
+    if homes and not (workplace.step.image or workplace.step.conda or shutil.which("mpirun")):
         libraries = [
             homes[-1] / "lib",
             *sorted(homes[-1].parent.glob("[hsu]*/lib") if homes[-1].name == "ompi" else []),
@@ -86,9 +88,9 @@ class Mpi:
         env |= {"PRTE_MCA_prte_if_include": interface, "BATCHYARD_MPI": str(self.folder)}
         env |= {"OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1"}
         workplace.env = env | workplace.env
-        if self.layout.kind == "mpi":
+        if self.layout.kind == Kind.MPI:
             self._prepare_ranks(logs, held)
-        hand_over(self.folder, workplace.place.owner)
+        hand_over(self.folder, workplace.executor.owner)
 
     def mpirun(self) -> list[str]:
         world = len(self.layout.hosts) * self.layout.per_node
@@ -146,13 +148,15 @@ class Mpi:
         )
         failed = ((at, rank, int(code)) for at, rank, code in ended if code.strip() not in ("", "0"))
         return next(
-            (exit_failure(f"rank {rank}", code, f"rank-{rank}.log", at) for at, rank, code in failed), None
+            (exit_failure(f"rank {rank}", code, paths.rank_log(int(rank)), at) for at, rank, code in failed),
+            None,
         )
 
     def _prepare_ranks(self, logs: dict[int, Log], held: ExitStack) -> None:
         workplace = self.workplace
         workplace.run_setup("looking for Open MPI", ["sh", "-c", _FIND])
-        require_startable(words := workplace.words(workplace.step["command"]), {})
+        assert workplace.step.command
+        require_startable(words := workplace.words(workplace.step.command), {})
         shared = "/dev/shm" if not self.layout.hosts[0].startswith("127.") else '"$BATCHYARD_MPI"'
         script = _RANK.format(
             code=shlex.quote(str(workplace.code)), shared=shared, command=shlex.join(words), mark=MARK

@@ -4,21 +4,24 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
+from dataclasses import replace
+
+from batchyard.contract.states import Cause, State
+from batchyard.contract.task import NodeRecord
 
 from .attempt import Attempt
 from .errors import Ended
-from .group import Leader
+from .group import Leader, Say
 from .machine import Machine
 from .metrics import Metrics
-from .record import TaskRecord
+from .ranks import Kind
+from .record import Recorder
 from .resume import note_filled_outputs
 from .task import Task
 
 
 class Primary(Attempt):
-    def __init__(
-        self, machine: Machine, task: Task, record: TaskRecord, told_to_stop: threading.Event
-    ) -> None:
+    def __init__(self, machine: Machine, task: Task, record: Recorder, told_to_stop: threading.Event) -> None:
         self.leader = Leader(machine, task, threading.Event(), record.begin(machine.id, machine.pool_id))
         super().__init__(machine, task, self.leader, told_to_stop)
         self.record = record
@@ -27,7 +30,7 @@ class Primary(Attempt):
         self.checks += [self.leader.check, self._check_limits, self.metrics.flush]
         self._started, self._next_look = time.monotonic(), 0.0
         self._median = None
-        if task.sweep and task.sweep["early_stop"]:
+        if task.sweep and task.sweep.early_stop:
             from .early_stop import MedianStop
 
             self._median = MedianStop(task, task.sweep, self.metrics)
@@ -50,26 +53,26 @@ class Primary(Attempt):
         self.take_gpus(held)
         self._record_nodes()
         self.prepare(held)
-        if not leader.all_said("ready"):
+        if not leader.all_said(Say.READY):
             self.announce("waiting for the other nodes to be ready")
-            wait_until(lambda: leader.all_said("ready"))
-        self._record_nodes(phase=None)
-        leader.tell("go")
-        if self.mpi and self.layout.kind == "mpi":
+            wait_until(lambda: leader.all_said(Say.READY))
+        self._record_nodes(ready=True)
+        leader.tell(Say.GO)
+        if self.mpi and self.layout.kind == Kind.MPI:
             launch = self.workplace.launch(self.mpi.mpirun())
             self.supervisor.wait([self.supervisor.start("mpirun", launch, self.setup_log)])
             return
         self.supervisor.wait(self.start_ranks())
-        if self.layout.kind not in ("roles", "primary"):  # which end with the primary
-            wait_until(lambda: leader.all_said("done"))
+        if self.layout.kind not in (Kind.ROLES, Kind.PRIMARY):  # which end with the primary
+            wait_until(lambda: leader.all_said(Say.DONE))
 
     def report(self, ending: Ended) -> None:
-        self.leader.tell("stop")
+        self.leader.tell(Say.STOP)
 
     def meet_after_ranks(self) -> Callable[[], bool]:
         def all_ended() -> bool:
-            if ended := all(peer.closed or "ranks ended" in peer.heard for peer in self.leader.peers):
-                self.leader.tell("ranks ended")
+            if ended := all(peer.closed or Say.RANKS_ENDED in peer.heard for peer in self.leader.peers):
+                self.leader.tell(Say.RANKS_ENDED)
             return ended
 
         return all_ended
@@ -80,35 +83,37 @@ class Primary(Attempt):
             note_filled_outputs(self.task, self.workplace.outputs)
 
     def announce(self, phase: str | None) -> None:
-        self.record.update(phase=phase)
+        self.record.update(replace(self.record.attempts[-1], phase=phase))
 
     def send_spawn(self, node: int, command: str) -> None:
-        self.leader.peers[node - 1].send("spawn", command=command)
+        self.leader.peers[node - 1].send(Say.SPAWN, command=command)
 
-    def _record_nodes(self, **more: None) -> None:
-        gpus = [self.gpus, *(peer.heard.get("gpus", {}).get("indexes", []) for peer in self.leader.peers)]
-        nodes = [
-            {"id": member["id"], "gpus": own} for member, own in zip(self.group.members, gpus, strict=True)
-        ]
-        pool = self.machine.pool
-        share = (
-            len(nodes)
-            if pool["slots"] == 1
-            else max(1 / pool["slots"], len(self.gpus) / (pool["gpus"] or 1e9))
+    def _record_nodes(self, *, ready: bool = False) -> None:
+        gpus = [self.gpus, *(peer.heard.get(Say.GPUS, {}).get("indexes", []) for peer in self.leader.peers)]
+        nodes = [NodeRecord(member["id"], own) for member, own in zip(self.group.members, gpus, strict=True)]
+        pool, attempt = self.machine.pool, self.record.attempts[-1]
+        part_of_one = max(1 / pool.slots, len(self.gpus) / pool.gpus if pool.gpus else 0)
+        self.record.update(
+            replace(
+                attempt,
+                nodes=nodes,
+                ranks=len(nodes) * self.layout.per_node,
+                nodes_used=len(nodes) if pool.slots == 1 else part_of_one,
+                phase=None if ready else attempt.phase,
+            )
         )
-        self.record.update(nodes=nodes, ranks=len(nodes) * self.layout.per_node, share=share, **more)
 
     def _check_limits(self) -> None:
         """Batch promises no SIGTERM, so its own limits are only the backstop."""
-        limit, now = self.step["max_duration"], time.monotonic()
+        limit, now = self.step.max_duration, time.monotonic()
         if limit and now - self._started > limit:
-            raise Ended(f"the attempt ran longer than its max_duration of {limit}s", 124, cause="time")
+            raise Ended(f"the attempt ran longer than its max_duration of {limit}s", 124, cause=Cause.TIME)
         if now >= self._next_look:
             self._next_look = now + 1
             with suppress(OSError, ValueError):  # a hiccup of the share is no reason to stop training
                 if self.task.is_cancelled:
-                    raise Ended("cancelled", state="cancelled")
+                    raise Ended("cancelled", state=State.CANCELLED)
                 if self.task.is_overdue():
                     raise Ended(
-                        "the run is about to reach its deadline, or the stack to expire", state="overdue"
+                        "the run is about to reach its deadline, or the stack to expire", state=State.OVERDUE
                     )

@@ -11,7 +11,9 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from .errors import Ended
+from batchyard.contract.states import Cause
+
+from .errors import Ended, Exited
 from .log import Log
 from .machine import User
 from .stopping import groups_of, signal_groups, terminate_groups
@@ -96,7 +98,7 @@ class Supervisor:
         self._processes.append(process := Process(label, launch, log, self.wake))
         return process
 
-    def run(self, label: str, launch: Launch, log: Log, cause: str | None = None) -> None:
+    def run(self, label: str, launch: Launch, log: Log, cause: Cause | None = None) -> None:
         try:
             self.wait([self.start(label, launch, log)])
         except Ended as ending:
@@ -160,7 +162,7 @@ def require_startable(words: list[str], env: dict[str, str]) -> None:
 
 def exit_failure(label: str, code: int, log: str, at: float) -> Ended:
     if code >= 0:
-        return Ended(f"{label} exited with code {code}", code, log=log, at=at)
+        return Exited(f"{label} exited with code {code}", code, log=log, at=at)
     name = next((known.name for known in signal.Signals if known == -code), f"signal {-code}")
     return Ended(f"{label} was killed by {name}", 128 - code, log=log, at=at)
 

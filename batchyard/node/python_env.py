@@ -17,7 +17,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from .files import locked, remove
-from .machine import User, contract, hand_over
+from .machine import User, hand_over, node_setting
 from .steering import Steering, Unshareable
 
 # Prints an Interpreter's fields, in an image's own Python.
@@ -70,7 +70,7 @@ class Builder:
             self._install(folder, files)
         if listed:
             files[-1].unlink()
-        return [str(place / self._packages) for place in (folder, shared) if place]
+        return [str(layer / self._packages) for layer in (folder, shared) if layer]
 
     @property
     def _packages(self) -> str:
@@ -149,7 +149,7 @@ def pip_cache(root: Path, steering: Steering, owner: User | None) -> Path | None
         return None
     home = root / f"pip-{owner.uid if owner else os.geteuid()}"
     folder = home / digest([steering.constants, steering.build_variables])
-    if contract("USER", "") == "self":  # a local node is short-lived, so the downloads stay with its user
+    if node_setting("USER", "") == "self":  # a local node is short-lived, so the downloads stay with its user
         home = steering.on_node(Path(pwd.getpwuid(os.geteuid()).pw_dir, ".cache/pip")) or home
     for name in ("http", "http-v2"):
         for path in (home / name, folder):

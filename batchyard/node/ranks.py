@@ -2,8 +2,10 @@
 
 import json
 from dataclasses import dataclass
+from enum import Enum
 from functools import cached_property
-from typing import Any
+
+from batchyard.contract.plan import Command, CommandOn, Framework
 
 from .group import Group
 from .task import Task, variable
@@ -26,11 +28,24 @@ except papermill.PapermillExecutionError as error:
 """
 
 
+class Kind(Enum):
+    """How a task's commands are spread over its nodes."""
+
+    SINGLE = "single"
+    ROLES = "roles"
+    PRIMARY = "primary"
+    """A custom distribution whose command runs on the primary node alone."""
+    CUSTOM = Framework.CUSTOM.value
+    PYTORCH = Framework.PYTORCH.value
+    MPI = Framework.MPI.value
+    TENSORFLOW = Framework.TENSORFLOW.value
+
+
 @dataclass(frozen=True)
 class Rank:
     number: int
     label: str
-    command: dict[str, Any] | list[str]
+    command: Command | list[str]
     env: dict[str, str]
 
 
@@ -41,23 +56,21 @@ class Layout:
     gpus: int
 
     @cached_property
-    def kind(self) -> str:
-        """roles, primary (custom, on the primary alone), a distribution's type, or single."""
-        spread = self.task.step["distribution"]
-        if spread:
-            return "primary" if spread["command_on"] == "primary" else spread["type"]
-        return "roles" if self.task.step["roles"] else "single"
+    def kind(self) -> Kind:
+        if spread := self.task.step.distribution:
+            return Kind.PRIMARY if spread.command_on == CommandOn.PRIMARY else Kind(spread.type.value)
+        return Kind.ROLES if self.task.step.roles else Kind.SINGLE
 
     @property
     def slots(self) -> int:
         """Processes for each node, whether we start them or the job's own launcher does."""
-        asked = (self.task.step["distribution"] or {}).get("processes_per_node")
-        return asked or (1 if self.kind == "tensorflow" else max(1, self.gpus))
+        asked = spread.processes_per_node if (spread := self.task.step.distribution) else None
+        return asked or (1 if self.kind == Kind.TENSORFLOW else max(1, self.gpus))
 
     @property
     def per_node(self) -> int:
         """Ranks with a log of their own."""
-        return self.slots if self.kind in ("pytorch", "mpi", "tensorflow") else 1
+        return self.slots if self.kind in (Kind.PYTORCH, Kind.MPI, Kind.TENSORFLOW) else 1
 
     @property
     def numbers(self) -> range:
@@ -71,28 +84,29 @@ class Layout:
         env = {"NODES": len(self.hosts), "NODE_RANK": self.group.rank, "HOSTS": ",".join(self.hosts)}
         env |= {"MASTER_ADDR": self.hosts[0], "MASTER_PORT": self._port(0)}
         named = {f"BATCHYARD_{name}": str(value) for name, value in env.items()} | self._role_variables()
-        if self.kind != "single":
+        if self.kind != Kind.SINGLE:
             named |= {"NCCL_SOCKET_IFNAME": interface, "GLOO_SOCKET_IFNAME": interface}
         return named
 
     def ranks(self) -> list[Rank]:
         """For MPI there are none: mpirun starts them."""
         step, node = self.task.step, self.group.rank
-        if self.kind == "mpi" or (self.kind == "primary" and node):
+        if self.kind == Kind.MPI or (self.kind == Kind.PRIMARY and node):
             return []
-        if self.kind == "roles":
-            return [
-                Rank(node, f"{step['roles'][node]['name']} (rank {node})", step["roles"][node]["command"], {})
-            ]
-        if step["notebook"]:
-            command = ["python", "-c", _NOTEBOOK, step["notebook"], json.dumps(self.task.params)]
+        if self.kind == Kind.ROLES:
+            role = step.roles[node]
+            assert role.command
+            return [Rank(node, f"{role.name} (rank {node})", role.command, {})]
+        if step.notebook:
+            command = ["python", "-c", _NOTEBOOK, step.notebook, json.dumps(self.task.params)]
             return [Rank(0, "the notebook", command, {})]
+        assert step.command
         alone = len(self.hosts) * self.per_node == 1
         return [
             Rank(
                 number,
                 "the command" if alone else f"rank {number}",
-                step["command"],
+                step.command,
                 self._of_rank(number, local),
             )
             for local, number in enumerate(self.numbers)
@@ -103,13 +117,13 @@ class Layout:
 
     def _of_rank(self, number: int, local: int) -> dict[str, str]:
         world, node = len(self.hosts) * self.per_node, self.group.rank
-        if self.kind == "tensorflow":
+        if self.kind == Kind.TENSORFLOW:
             workers = [
                 f"{member['address']}:{port}" for member in self.group.members for port in member["ports"]
             ]
             config = {"cluster": {"worker": workers}, "task": {"type": "worker", "index": number}}
             return {"TF_CONFIG": json.dumps(config), "LOCAL_RANK": str(local)}
-        if self.kind != "pytorch":
+        if self.kind != Kind.PYTORCH:
             return {}
         env = {
             "RANK": number,
@@ -121,12 +135,12 @@ class Layout:
         env |= {"WORLD_SIZE": world, "ROLE_WORLD_SIZE": world, "GROUP_WORLD_SIZE": len(self.hosts)}
         env |= {"LOCAL_WORLD_SIZE": self.per_node, "MASTER_ADDR": self.hosts[0], "MASTER_PORT": self._port(0)}
         env |= {"TORCHELASTIC_RUN_ID": self.task.run, "TORCHELASTIC_RESTART_COUNT": self.group.attempt - 1}
-        if self.per_node > 1 and "OMP_NUM_THREADS" not in self.task.step["env"]:
+        if self.per_node > 1 and "OMP_NUM_THREADS" not in self.task.step.env:
             env["OMP_NUM_THREADS"] = 1  # as torchrun does, or each rank would take every core
         return {name: str(value) for name, value in env.items()}
 
     def _role_variables(self) -> dict[str, str]:
-        names = [role["name"] for role in self.task.step["roles"]]
+        names = [role.name for role in self.task.step.roles]
         if not names:
             return {}
         node = self.group.rank

@@ -1,95 +1,90 @@
-"""The runner's part of a run record: tasks/<task>/state.json, and the task's summary in ended/."""
+"""Write the runner's part of a run's record: the task's state.json, and its summary in ended/."""
 
 from datetime import datetime, timezone
 from pathlib import Path
-from typing import Any
+
+from batchyard.contract import paths
+from batchyard.contract.states import State
+from batchyard.contract.stored import now
+from batchyard.contract.task import AttemptRecord, TaskRecord, TaskSummary
 
 from .errors import Ended
 from .files import read_json, write_json
 
-FORMAT = 1
-UNFINISHED = ("running", "retrying", "interrupted")
+
+def read_task(run_folder: Path, task: str) -> TaskRecord:
+    """A task that has not started has no file yet, and reads as unfinished."""
+    stored = read_json(run_folder / paths.task_folder(task) / paths.STATE)
+    return TaskRecord.from_json(stored) if stored else TaskRecord(state=State.RUNNING, attempts=[])
 
 
-def now() -> str:
-    return datetime.now(timezone.utc).isoformat(timespec="milliseconds")
+class Recorder:
+    """Keeps the record of this runner's own task, and saves every change."""
 
-
-class TaskRecord:
     def __init__(self, run_folder: Path, task: str) -> None:
-        self.run_folder, self.task = run_folder, task
-        self.folder = run_folder / "tasks" / task
-        stored = read_json(self.folder / "state.json")
-        self.data: dict[str, Any] = stored or {"format": FORMAT, "state": "running", "attempts": []}
+        self._run_folder, self._task = run_folder, task
+        self._file = run_folder / paths.task_folder(task) / paths.STATE
+        self._record = read_task(run_folder, task)
 
     @property
-    def state(self) -> str:
-        return self.data["state"]
+    def state(self) -> State:
+        return self._record.state
 
     @property
     def finished(self) -> bool:
-        return self.state not in UNFINISHED
+        return self._record.finished
 
     @property
-    def attempts(self) -> list[dict[str, Any]]:
-        return self.data["attempts"]
+    def attempts(self) -> list[AttemptRecord]:
+        return self._record.attempts
 
     def begin(self, node: str, pool: str) -> int:
-        """An earlier attempt that recorded no end lost its node; that uses up no retry."""
+        """Add an attempt, and return its number. An earlier one with no end lost its node, which uses no retry."""
         for number, earlier in enumerate(self.attempts, start=1):
-            if "state" not in earlier:
-                earlier.update(state="interrupted", finished_at=self._last_sign_of_life(number))
-        self.attempts.append({"node": node, "pool": pool, "started_at": now()})
-        (self.folder / f"attempt-{len(self.attempts)}").mkdir(parents=True, exist_ok=True)
-        self._save("running")
+            if earlier.state is None:
+                earlier.state, earlier.finished_at = State.INTERRUPTED, self._last_write(number)
+        self.attempts.append(AttemptRecord(node, pool, now()))
+        self._attempt_folder(len(self.attempts)).mkdir(parents=True, exist_ok=True)
+        self._save(State.RUNNING)
         return len(self.attempts)
 
-    def update(self, **facts: Any) -> None:
-        """Add to what is known of this attempt."""
-        if any(self.attempts[-1].get(key) != value for key, value in facts.items()):
-            self.attempts[-1].update(facts)
-            self._save("running")
+    def update(self, attempt: AttemptRecord) -> None:
+        """Replace what is known of the current attempt."""
+        if attempt != self.attempts[-1]:
+            self.attempts[-1] = attempt
+            self._save(State.RUNNING)
 
     def end(self, ending: Ended, retries: int, objective: float | None) -> None:
-        facts = {key: value for key, value in ending.as_json().items() if key != "at" and value != ""}
-        self.attempts[-1].update(facts, phase=None, finished_at=now())
-        self.data["objective"] = None if objective is None else repr(objective)
-        failures = sum(attempt["state"] == "failed" for attempt in self.attempts)
-        state = "interrupted" if ending.state == "overdue" else ending.state
-        self._save("retrying" if state == "failed" and failures <= retries else state)
+        last = self.attempts[-1]
+        last.state, last.cause, last.reason = ending.state, ending.cause, ending.reason or None
+        last.exit_code, last.log, last.phase, last.finished_at = ending.exit_code, ending.log, None, now()
+        self._record.objective = None if objective is None else repr(objective)
+        failures = sum(attempt.state == State.FAILED for attempt in self.attempts)
+        state = State.INTERRUPTED if ending.state == State.OVERDUE else ending.state
+        self._save(State.RETRYING if state == State.FAILED and failures <= retries else state)
 
-    def skip(self, state: str, reason: str) -> None:
-        self.folder.mkdir(parents=True, exist_ok=True)
-        self.data |= {"reason": reason, "skipped_at": now()}
+    def skip(self, state: State, reason: str) -> None:
+        self._file.parent.mkdir(parents=True, exist_ok=True)
+        self._record.reason, self._record.skipped_at = reason, now()
         self._save(state)
 
     def publish_summary(self) -> None:
-        """Everything is in the name, so that one listing tells a reader about thousands of tasks."""
-        skipped = self.data.get("skipped_at")
-        spans = [
-            (_ms(a["started_at"]), _ms(a.get("finished_at") or skipped), a.get("share", 1))
-            for a in self.attempts
-        ]
-        started, finished = (spans[0][0], spans[-1][1]) if spans else (_ms(skipped), _ms(skipped))
-        preemptions = sum(attempt.get("state", "interrupted") == "interrupted" for attempt in self.attempts)
-        node_ms = round(sum((end - start) * share for start, end, share in spans))
-        facts = [self.task, self.state, self.data.get("objective") or "", len(spans), preemptions, node_ms]
-        _touch(self.run_folder / "ended" / "~".join(map(str, [*facts, started, finished])))
-        if self.state == "failed":
-            _touch(self.run_folder / "failed" / self.task)
+        _touch(self._run_folder / paths.ENDED / TaskSummary.of(self._task, self._record).name)
+        if self.state == State.FAILED:
+            _touch(self._run_folder / paths.FAILED / self._task)
 
-    def _last_sign_of_life(self, attempt: int) -> str:
-        folder = self.folder / f"attempt-{attempt}"
-        times = [path.stat().st_mtime for path in (self.folder / "state.json", *folder.glob("*"))]
-        return datetime.fromtimestamp(max(times), timezone.utc).isoformat(timespec="milliseconds")
+    def _attempt_folder(self, attempt: int) -> Path:
+        return self._run_folder / paths.attempt_folder(self._task, attempt)
 
-    def _save(self, state: str) -> None:
-        self.data["state"] = state
-        write_json(self.folder / "state.json", self.data)
+    def _last_write(self, attempt: int) -> datetime:
+        """When the attempt last wrote to a file, which is the best guess at when its node was lost."""
+        times = [path.stat().st_mtime for path in (self._file, *self._attempt_folder(attempt).glob("*"))]
+        moment = datetime.fromtimestamp(max(times), timezone.utc)
+        return moment.replace(microsecond=moment.microsecond // 1000 * 1000)
 
-
-def _ms(time: Any) -> int:
-    return round(datetime.fromisoformat(time).timestamp() * 1000)
+    def _save(self, state: State) -> None:
+        self._record.state = state
+        write_json(self._file, self._record.to_json())
 
 
 def _touch(path: Path) -> None:

@@ -1,4 +1,4 @@
-"""Log a container engine in to an Azure Container Registry."""
+"""Log a container runtime in to an Azure Container Registry."""
 
 import subprocess
 from urllib.parse import urlencode
@@ -11,13 +11,13 @@ from .identity import address_of, ask, token_for
 _TOKEN_USER = "00000000-0000-0000-0000-000000000000"
 
 
-def log_in(engine: str, server: str, client_id: str, env: dict[str, str]) -> None:
-    """The login lasts three hours, and is kept wherever `env` tells the engine to keep it."""
+def log_in(runtime: str, server: str, client_id: str, env: dict[str, str]) -> None:
+    """The login lasts three hours, and is kept wherever `env` tells the runtime to keep it."""
     token = token_for("https://management.azure.com/", client_id)
     form = urlencode({"grant_type": "access_token", "service": server, "access_token": token})
     request = Request(address_of(f"https://{server}/oauth2/exchange"), data=form.encode())
     password = ask(request, f"the registry {server} refuses the pool's identity", (401, 403))["refresh_token"]
-    command = [engine, "login", "--username", _TOKEN_USER, "--password-stdin", server]
+    command = [runtime, "login", "--username", _TOKEN_USER, "--password-stdin", server]
     try:
         done = subprocess.run(command, input=password, env=env, capture_output=True, text=True, timeout=120)
     except (OSError, subprocess.TimeoutExpired) as error:

@@ -5,48 +5,51 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
+from batchyard.contract import paths
+from batchyard.contract.plan import EACH_TRIAL
+from batchyard.contract.states import Cause, State
+
 from .errors import Ended
 from .files import read_json, write_json
 from .machine import Machine
-from .record import TaskRecord
+from .record import read_task
 from .task import Task
 
-_FILLED = "filled.json"
 _RUN_IN_PATH = re.compile(r"/([^/]+)/(\1-[0-9a-f]+-\d+)(?:/|$)")
 
 
 def note_filled_outputs(task: Task, outputs: dict[str, Path]) -> None:
     """Record which outputs hold files. Later, a blob volume could not tell an empty folder from a removed one."""
     filled = [name for name, path in outputs.items() if _holds_anything(path)]
-    if filled or (task.folder / _FILLED).exists():
-        write_json(task.folder / _FILLED, filled)
+    if filled or (task.folder / paths.FILLED).exists():
+        write_json(task.folder / paths.FILLED, filled)
 
 
 class EarlierRun:
     def __init__(self, machine: Machine, task: Task, volume_paths: Iterable[str]) -> None:
         """A plan without `resumed_from` names the run only in the paths of its outputs."""
         named = (found[2] for path in volume_paths if (found := _RUN_IN_PATH.search(path)))
-        self._id: str = task.plan.get("resumed_from") or next(named, "")
-        self._folder = machine.locate(f"runs/{self._id.rsplit('-', 2)[0]}/{self._id}")
+        self._id: str = task.plan.resumed_from or next(named, "")
+        self._folder = machine.locate(f"{paths.RUNS_SHARE}/{paths.run_folder(self._id)}")
         self._task = task.id
 
     def require_record(self) -> None:
-        deleted = self._folder.with_name(f"{self._id}.deleted").exists()
-        if self._id and (deleted or not (self._folder / "run.json").exists()):
-            raise Ended(f"the run to resume from, {self._id}, has been deleted", cause="input")
+        deleted = self._folder.with_name(self._id + paths.DELETED_SUFFIX).exists()
+        if self._id and (deleted or not (self._folder / paths.RUN).exists()):
+            raise Ended(f"the run to resume from, {self._id}, has been deleted", cause=Cause.INPUT)
 
     def require_output(self, name: str, volume_path: str, path: Path) -> None:
         """A task that never ran, or that wrote nothing, leaves nothing to miss."""
-        record = TaskRecord(self._folder, self._task)
-        filled = name in (read_json(record.folder / _FILLED) or [])
+        record = read_task(self._folder, self._task)
+        filled = name in (read_json(self._folder / paths.task_folder(self._task) / paths.FILLED) or [])
         # The runs share keeps empty folders, and each is made before the command starts.
-        made = volume_path.startswith("runs/") and any(
-            attempt.get("state") in ("succeeded", "stopped") or (attempt.get("log") or "").startswith("rank-")
+        made = volume_path.startswith(f"{paths.RUNS_SHARE}/") and any(
+            attempt.state in (State.SUCCEEDED, State.STOPPED) or paths.is_rank_log(attempt.log)
             for attempt in record.attempts
         )
         if (filled and not _holds_anything(path)) or (made and not path.is_dir()):
-            where = volume_path.replace("{trial}", self._task)
-            raise Ended(f"the outputs to resume from, {where}, are gone", cause="input")
+            where = volume_path.replace(EACH_TRIAL, f"/{self._task}")
+            raise Ended(f"the outputs to resume from, {where}, are gone", cause=Cause.INPUT)
 
 
 def _holds_anything(folder: Path) -> bool:

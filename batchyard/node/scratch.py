@@ -6,7 +6,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from .files import locked, remove, try_lock
-from .machine import Machine, contract
+from .machine import Machine, node_setting
 
 
 def claim_scratch(machine: Machine, held: ExitStack) -> Path:
@@ -34,7 +34,10 @@ def reap_scratch(machine: Machine) -> None:
 def _disk(machine: Machine) -> Path:
     """On the larger of the temp disk, where Batch keeps tasks, and the OS disk."""
     own = machine.folder("scratch")
-    if contract("USER", "") == "self" or shutil.disk_usage(own).total >= shutil.disk_usage("/var/lib").total:
+    if (
+        node_setting("USER", "") == "self"
+        or shutil.disk_usage(own).total >= shutil.disk_usage("/var/lib").total
+    ):
         return own
     other = Path("/var/lib/batchyard-scratch")
     other.mkdir(exist_ok=True)

@@ -12,6 +12,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from batchyard.contract.states import Cause
+
 from .errors import Ended
 
 _NAME = r"[A-Za-z0-9][\w.-]*"
@@ -186,10 +188,11 @@ def _lines(file: Path) -> list[str]:
     """As pip reads them: continued lines joined, and then comments removed."""
     if not file.is_file():
         raise Ended(
-            f"{file.name} is not in the code snapshot; check .gitignore and .batchyardignore", cause="setup"
+            f"{file.name} is not in the code snapshot; check .gitignore and .batchyardignore",
+            cause=Cause.SETUP,
         )
-    raw = file.read_bytes()  # PowerShell's `pip freeze >` writes UTF-16, which pip reads
-    text = raw.decode("utf-16" if raw[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig", errors="replace")
+    # A file in another encoding, such as UTF-16, matches no known requirement, and so is installed uncached.
+    text = file.read_text("utf-8-sig", errors="replace")
     pieces = (
         "\n" if line.lstrip().startswith("#") else line.strip("\\") if line.endswith("\\") else f"{line}\n"
         for line in text.splitlines()

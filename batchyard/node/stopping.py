@@ -24,7 +24,7 @@ _FLUSH_SECONDS = 3
 _PROC = Path("/proc")
 
 
-class Place(NamedTuple):
+class Lineage(NamedTuple):
     parent: int
     group: int
     session: int
@@ -90,14 +90,14 @@ def groups_of(leader: int) -> list[int]:
 
     One in a session of its own is a daemon, or is looked after by its launcher.
     """
-    places, groups = _places(), [leader]
+    lineages, groups = _lineages(), [leader]
     for group in groups:
         groups += {
-            place.group
-            for place in places.values()
-            if (parent := places.get(place.parent))
-            and (parent.group, parent.session) == (group, place.session)
-            and place.group not in groups
+            lineage.group
+            for lineage in lineages.values()
+            if (parent := lineages.get(lineage.parent))
+            and (parent.group, parent.session) == (group, lineage.session)
+            and lineage.group not in groups
         }
     return groups
 
@@ -143,7 +143,7 @@ def signal_groups(groups: list[int], number: int) -> bool:
 
 
 def members_of(groups: list[int]) -> set[int]:
-    return {pid for pid, place in _places().items() if place.group in groups}
+    return {pid for pid, lineage in _lineages().items() if lineage.group in groups}
 
 
 def marked_groups(file: Path) -> list[int]:
@@ -179,7 +179,7 @@ def _stand_in_for_readers(pipelines: Pipelines, filters: set[int], log: Log) -> 
 
 
 def _read_after(readers: set[int], descriptor: int, log: Log | None) -> None:
-    while any(map(_place, readers)):
+    while any(map(_lineage, readers)):
         time.sleep(0.05)
     os.set_blocking(descriptor, True)
     while chunk := os.read(descriptor, 1 << 16):
@@ -205,15 +205,15 @@ def _pids() -> list[int]:
     return [int(path.name) for path in _PROC.glob("[0-9]*")]
 
 
-def _places() -> dict[int, Place]:
-    return {pid: place for pid in _pids() if (place := _place(pid))}
+def _lineages() -> dict[int, Lineage]:
+    return {pid: lineage for pid in _pids() if (lineage := _lineage(pid))}
 
 
-def _place(pid: int) -> Place | None:
+def _lineage(pid: int) -> Lineage | None:
     """None for a process that has ended."""
     with suppress(OSError, ValueError):
         state, parent, group, session = (_PROC / f"{pid}/stat").read_bytes().rpartition(b")")[2].split()[:4]
-        return None if state == b"Z" else Place(int(parent), int(group), int(session))
+        return None if state == b"Z" else Lineage(int(parent), int(group), int(session))
     return None
 
 

@@ -4,9 +4,11 @@ import threading
 from collections.abc import Callable
 from contextlib import ExitStack
 
+from batchyard.contract import paths
+
 from .attempt import Attempt
 from .errors import Ended
-from .group import Follower
+from .group import Follower, Say
 from .machine import Machine
 from .task import Task
 
@@ -21,28 +23,28 @@ class Worker(Attempt):
 
     def run(self) -> Ended:
         ending = super().run()
-        self.leader.send("bye")
+        self.leader.send(Say.BYE)
         return ending
 
     def work(self, held: ExitStack) -> None:
         self.take_gpus(held)
-        self.leader.send("gpus", indexes=self.gpus)
+        self.leader.send(Say.GPUS, indexes=self.gpus)
         self.prepare(held)
-        self.leader.send("ready")
-        self.supervisor.wait_until(lambda: "go" in self.leader.heard)
+        self.leader.send(Say.READY)
+        self.supervisor.wait_until(lambda: Say.GO in self.leader.heard)
         self.supervisor.wait(self.start_ranks())
-        self.leader.send("done")
+        self.leader.send(Say.DONE)
         self.supervisor.wait_until(lambda: False)  # until the primary says stop
 
     def report(self, ending: Ended) -> None:
         if ending.reason:
-            if not (ending.log or "").startswith("rank-"):
+            if not paths.is_rank_log(ending.log):
                 ending.reason = f"on node {self.group.rank}: {ending.reason}"
-            self.leader.send("failed", ending=ending.as_json())
+            self.leader.send(Say.FAILED, ending=ending.to_message())
 
     def meet_after_ranks(self) -> Callable[[], bool]:
-        self.leader.send("ranks ended")
-        return lambda: self.leader.closed or "ranks ended" in self.leader.heard
+        self.leader.send(Say.RANKS_ENDED)
+        return lambda: self.leader.closed or Say.RANKS_ENDED in self.leader.heard
 
     def _serve_spawns(self) -> None:
         while self.mpi and self.leader.requests:

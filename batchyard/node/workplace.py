@@ -5,7 +5,10 @@ import shlex
 from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from batchyard.contract.plan import Command, RunAs, fill
+from batchyard.contract.states import Cause
 
 from .data import Bind, Data
 from .errors import Ended
@@ -17,7 +20,7 @@ from .process import LONGEST_WORD, Launch, Supervisor, require_startable
 from .python_env import Builder, digest, write_launcher
 from .scratch import claim_scratch
 from .steering import Steering
-from .task import Task, fill
+from .task import Task
 
 if TYPE_CHECKING:
     from .container import Container
@@ -42,7 +45,7 @@ class Workplace:
         self.wrapper: list[str] = []
         self.outputs: dict[str, Path] = {}
         self.keep_replaced_outputs: Callable[[], None] = lambda: None
-        self.place: Host | Container
+        self.executor: Host | Container
 
     def prepare(self, env: dict[str, str], gpus: list[str], is_primary: bool, held: ExitStack) -> None:
         """`env` holds the attempt's variables. The job's own are added to it, and win."""
@@ -54,44 +57,47 @@ class Workplace:
         scratch.mkdir()
         self.exchange.mkdir()
         data = Data(self.machine, self.task, own, self.supervisor.check, self.announce)
-        data.place(is_primary)
+        data.stage(is_primary)
         self.outputs = data.outputs
         data.unpack_code(self.code)
         self.keep_replaced_outputs = lambda: data.keep_replaced_outputs(self.code)
         self.env = env | data.variables | self.task.param_variables() | {"BATCHYARD_SCRATCH": str(scratch)}
-        self.place = host = Host(self.machine, gpus, self.step["user"] == "root")
+        self.executor = host = Host(self.machine, gpus, self.step.user == RunAs.ROOT)
         binds = [*data.binds, Bind(scratch, str(scratch))]
-        conda = self._build_conda(host, data) if self.step["conda"] else None
-        self.env |= {name: fill(template, self.env) for name, template in self.step["env"].items()}
-        if self.step["image"]:
-            self.place = self._start_container(
-                [*binds, Bind(conda, str(conda))] if conda else binds, gpus, held
+        conda = self._build_conda(host, data) if self.step.conda else None
+        self.env |= {name: fill(template, self.env) for name, template in self.step.env.items()}
+        if image := self.step.image:
+            self.executor = self._start_container(
+                image, [*binds, Bind(conda, str(conda))] if conda else binds, gpus, held
             )
         for folder in (self.code, self.exchange, scratch):
-            hand_over(folder, self.place.owner)
+            hand_over(folder, self.executor.owner)
         self._activate_conda(conda) if conda else self._build_python(python, data)
 
-    def launch(self, command: dict[str, Any] | list[str], env: dict[str, str] | None = None) -> Launch:
+    def launch(self, command: Command | list[str], env: dict[str, str] | None = None) -> Launch:
         """`command` is one of the plan's, or the words of one of our own."""
         words, env = self.words(command), self.env | (env or {})
         require_startable(words, env)
-        return self.place.launch([*self.wrapper, *words], env, self.paths, self.code)
+        return self.executor.launch([*self.wrapper, *words], env, self.paths, self.code)
 
-    def words(self, command: dict[str, Any] | list[str]) -> list[str]:
+    def words(self, command: Command | list[str]) -> list[str]:
         if isinstance(command, list):
             return command
-        if "words" in command:
-            return [fill(word, self.env) for word in command["words"]]
-        if not self.place.shell:
-            raise Ended(f"the image {self.step['image']} has no shell. Give commands as lists", cause="image")
-        if len(script := os.fsencode(command["script"])) <= LONGEST_WORD:
-            return [*self.place.shell, command["script"]]
+        if command.words is not None:
+            return [fill(word, self.env) for word in command.words]
+        assert command.script is not None
+        if not self.executor.shell:
+            raise Ended(
+                f"the image {self.step.image} has no shell. Give commands as lists", cause=Cause.IMAGE
+            )
+        if len(script := os.fsencode(command.script)) <= LONGEST_WORD:
+            return [*self.executor.shell, command.script]
         # Too long for an argument. Read with `.`, it has the same standard input and `$0` as a short one.
-        (file := self.exchange / f"script-{digest(command)}").write_bytes(script)
-        return [*self.place.shell, f". {shlex.quote(str(file))}"]
+        (file := self.exchange / f"script-{digest(command.script)}").write_bytes(script)
+        return [*self.executor.shell, f". {shlex.quote(str(file))}"]
 
     def watch_outputs_link(self, log: Log) -> Callable[[], None]:
-        """A check that warns, once, when the command has put a folder in the link's place."""
+        """A check that warns, once, when the command has put a folder in the link's stead."""
         unwarned = [self.code / "outputs"]
 
         def check() -> None:
@@ -103,18 +109,18 @@ class Workplace:
 
         return check
 
-    def run_setup(self, label: str, command: dict[str, Any] | list[str]) -> None:
+    def run_setup(self, label: str, command: Command | list[str]) -> None:
         self.announce(label)
-        self.supervisor.run(label, self.launch(command), self.setup_log, cause="setup")
+        self.supervisor.run(label, self.launch(command), self.setup_log, cause=Cause.SETUP)
 
-    def _start_container(self, binds: list[Bind], gpus: list[str], held: ExitStack) -> "Container":
+    def _start_container(self, name: str, binds: list[Bind], gpus: list[str], held: ExitStack) -> "Container":
         from .container import Container
-        from .engine import Engine
+        from .container_runtime import ContainerRuntime
 
-        engine = Engine(self.machine)
+        runtime = ContainerRuntime(self.machine)
         self.announce("fetching the image")
-        image = engine.fetch(self.step["image"], self.task.plan, self.supervisor, self.setup_log)
-        container = Container(engine, image, self.step, gpus, held)
+        image = runtime.fetch(name, self.task.plan, self.supervisor, self.setup_log)
+        container = Container(runtime, image, self.step, gpus, held)
         container.start(binds)
         return container
 
@@ -123,39 +129,39 @@ class Workplace:
         passing = [self.machine.task_folder, data.scratch]
 
         def on_node(path: Path) -> Path | None:
-            is_same = isinstance(self.place, Host) or any(map(path.is_relative_to, passing))
+            is_same = isinstance(self.executor, Host) or any(map(path.is_relative_to, passing))
             return path if is_same else data.source_of(path)
 
-        values = {name: self.env[name] for name in (*constants, *self.step["secrets"])}
+        values = {name: self.env[name] for name in (*constants, *self.step.secrets)}
         return Steering(self.code, dict(self.env), values, on_node, passing)
 
     def _build_python(self, folder: Path, data: Data) -> None:
-        place, step = self.place, self.step
+        executor, step = self.executor, self.step
         self.paths["PATH"].insert(0, str(folder / "bin"))
-        if not isinstance(place, Host) and not (step["requirements"] or step["extra_requirements"]):
+        if not isinstance(executor, Host) and not (step.requirements or step.extra_requirements):
             (folder / "bin").mkdir(parents=True)
-            if place.python.endswith("python3"):
-                write_launcher(folder / "bin/python", [place.python])
+            if executor.python.endswith("python3"):
+                write_launcher(folder / "bin/python", [executor.python])
             return
         # The host's own packages are old, and must not count as meeting a requirement. An image's are the point.
-        options = ["--ignore-installed"] if isinstance(place, Host) else []
+        options = ["--ignore-installed"] if isinstance(executor, Host) else []
 
         def install(argv: list[str]) -> None:
             self.run_setup("installing the requirements", argv)
 
-        plain = [name for name, parts in step["env"].items() if all(isinstance(p, str) for p in parts)]
+        plain = [name for name, parts in step.env.items() if all(isinstance(p, str) for p in parts)]
         builder = Builder(
-            place.interpreter(),
-            place.environments,
+            executor.interpreter(),
+            executor.environments,
             self._steering(data, plain),
-            place.owner,
+            executor.owner,
             options,
             install,
             self.supervisor.check,
         )
-        sites = builder.prepare(folder, step["requirements"], step["extra_requirements"])
+        sites = builder.prepare(folder, step.requirements, step.extra_requirements)
         self.env["VIRTUAL_ENV"] = str(folder)
-        if not isinstance(place, Host):
+        if not isinstance(executor, Host):
             self.paths["PYTHONPATH"] = sites  # for the image's own launchers, such as torchrun
 
     def _build_conda(self, host: Host, data: Data) -> Path:
@@ -165,7 +171,7 @@ class Workplace:
             self.run_setup("building the conda environment", argv)
 
         hand_over(self.code, host.owner)
-        wanted, extra = self.step["conda"], self.step["extra_requirements"]
+        wanted, extra = self.step.conda or {}, self.step.extra_requirements
         self.env |= {name: str(value) for name, value in wanted.get("variables", {}).items()}
         steering = self._steering(data, list(wanted.get("variables", {})))
         return conda_prefix(self.machine, wanted, extra, steering, host.owner, build, self.supervisor.check)
@@ -175,4 +181,4 @@ class Workplace:
 
         self.env["CONDA_PREFIX"] = str(prefix)
         self.paths["PATH"].insert(0, str(prefix / "bin"))
-        self.wrapper = [*self.place.shell[:1], "-c", ACTIVATE, "activate"] if self.place.shell else []
+        self.wrapper = [*self.executor.shell[:1], "-c", ACTIVATE, "activate"] if self.executor.shell else []

@@ -4,9 +4,13 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from batchyard.contract.plan import Objective
 from batchyard.plan.names import canonical_json, digest
 from batchyard.spec.job import JobSpec
 from batchyard.spec.lenient import read_leniently
+from batchyard.spec.sweep import Sweep
 
 _LABELS = {"experiment", "tags", "priority", "on_change"}
 
@@ -40,3 +44,38 @@ def job_from(definition: str, labels: str) -> JobSpec:
 def stored_job(definition: Mapping[str, Any]) -> JobSpec:
     """The job in a run's record. What only a later release understands is left at its default."""
     return read_leniently(JobSpec, definition)
+
+
+class SweepRules(BaseModel):
+    """How a stored sweep is judged.
+
+    It is read apart from `stored_job`, which drops a whole sweep if a later release added a kind of dimension.
+    """
+
+    model_config = ConfigDict(defer_build=True)
+
+    objective: Objective | None = None
+    max_failures: int = Sweep.model_fields["max_failures"].default
+
+
+def stored_sweep(definition: Mapping[str, Any]) -> SweepRules | None:
+    return read_leniently(SweepRules, definition["sweep"]) if "sweep" in definition else None
+
+
+def stored_space(definition: Mapping[str, Any]) -> Sweep | None:
+    """The keys that decide each trial's params. None if this release does not know the method or a dimension.
+
+    They are read strictly, since a default in place of an unknown value would give params that no trial had.
+    """
+    written = definition.get("sweep", {})
+    try:
+        return Sweep.model_validate(
+            {key: written[key] for key in ("space", "method", "seed") if key in written}
+        )
+    except ValidationError:
+        return None
+
+
+def has_steps(definition: Mapping[str, Any]) -> bool:
+    """Every status asks this, so it is answered without reading the whole job."""
+    return "steps" in definition

@@ -1,14 +1,14 @@
 """The Batch requests of a run, as the JSON that the service takes."""
 
-import base64
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from typing import Any
 
+from batchyard.contract.launch import END_JOB, RUN_VARIABLE, TRIAL_VARIABLE, Verb, encode_params
+from batchyard.contract.trials import trial_id
 from batchyard.plan.names import canonical_json
 from batchyard.plan.needs import Needs
 from batchyard.plan.run import RunPlan
-from batchyard.plan.trials import trial_id, trial_params
 from batchyard.spec.fields import DAY, MINUTE
 from batchyard.spec.job import MAIN_STEP, Step
 from batchyard.spec.stack import RUNS_SHARE, PoolSpec
@@ -22,8 +22,6 @@ SUBMITTER_KEY = "batchyard-submitter"
 MOVING_KEY = "batchyard-moving-to"
 # Who owns a Batch job.
 PULUMI, CLI = "pulumi", "cli"
-# The runner's exit code for "nothing else in this job should run".
-END_JOB = 201
 
 _NO_LIMIT = "P10675199DT2H48M5.4775807S"
 _OPEN_LIMIT = 7 * DAY
@@ -57,7 +55,7 @@ class Requests:
             "priority": job.priority,
             "constraints": {"maxWallClockTime": _iso(self._limit() or _OPEN_LIMIT)},
             "onAllTasksComplete": "noaction",
-            "commonEnvironmentSettings": _pairs({"BATCHYARD_RUN": str(self.plan.run)}),
+            "commonEnvironmentSettings": _pairs({RUN_VARIABLE: str(self.plan.run)}),
             "metadata": _pairs(metadata),
         }
         if job.sweep or job.steps:
@@ -68,7 +66,7 @@ class Requests:
                 "commandLine": "/bin/sh -c true",
                 "constraints": {"retentionTime": "PT1H"},
             }
-            request["jobReleaseTask"] = {"commandLine": self._runner("release"), "userIdentity": _ADMIN}
+            request["jobReleaseTask"] = {"commandLine": self._runner(Verb.RELEASE), "userIdentity": _ADMIN}
         return request
 
     def close(self) -> Json:
@@ -77,7 +75,7 @@ class Requests:
         return {"onAllTasksComplete": "terminatejob", **lifted}
 
     def tasks(self) -> Iterator[Json]:
-        """One by one, so that a large sweep is on its way while the rest is being drawn."""
+        """One by one, so that the requests of a large sweep are never all in memory."""
         if sweep := self.plan.job.sweep:
             yield from self._trials(sweep, self.plan.steps[MAIN_STEP])
             return
@@ -89,12 +87,11 @@ class Requests:
         # The limit is set even where the pool is too small to pass it, since max_nodes can be raised under a run.
         lanes = sweep.parallel or sweep.count
         common = self._task(step)
-        for number in range(sweep.count):
+        for number, params in enumerate(self.plan.trials):
             yield {
                 "id": trial_id(number),
                 **common,
-                # Batch expands $VAR in values, and does not say how to escape it.
-                "environmentSettings": _pairs({"BATCHYARD_TRIAL": _base64(trial_params(sweep, number))}),
+                "environmentSettings": _pairs({TRIAL_VARIABLE: encode_params(params)}),
                 **_after([trial_id(number - lanes)] if number >= lanes else []),
             }
 
@@ -103,13 +100,13 @@ class Requests:
         constraints: Json = {"maxTaskRetryCount": step.retries, "retentionTime": "PT1H"}
         if step.max_duration:
             constraints["maxWallClockTime"] = _iso((step.max_duration + _BACKSTOP) * (step.retries + 1))
-        task = {"commandLine": self._runner("run"), "userIdentity": _ADMIN, "constraints": constraints}
+        task = {"commandLine": self._runner(Verb.RUN), "userIdentity": _ADMIN, "constraints": constraints}
         if (slots := self.pool.slots_for(step.gpus)) > 1:
             task["requiredSlots"] = slots
         if step.node_count > 1:
             task["multiInstanceSettings"] = {
                 "numberOfInstances": step.node_count,
-                "coordinationCommandLine": self._runner("coordinate"),
+                "coordinationCommandLine": self._runner(Verb.COORDINATE),
             }
         if self.plan.job.sweep or self.plan.job.steps:
             # Left alone, a failed task blocks its dependants for ever. The runner decides what they do.
@@ -134,7 +131,7 @@ class Requests:
     def _limit(self) -> int | None:
         return min(filter(None, [self.plan.job.deadline, self.time_left]), default=None)
 
-    def _runner(self, verb: str) -> str:
+    def _runner(self, verb: Verb) -> str:
         # No user text and no nested quotes. An empty IFS and -f keep a path with spaces in one piece.
         runner = f"$AZ_BATCH_NODE_MOUNTS_DIR/{RUNS_SHARE}/{self.runner_file}"
         return f"/bin/bash -c 'IFS=; set -f; exec python3 -I {runner} {verb}'"
@@ -142,10 +139,6 @@ class Requests:
 
 def _after(tasks: list[str]) -> Json:
     return {"dependsOn": {"taskIds": tasks}} if tasks else {}
-
-
-def _base64(value: Any) -> str:
-    return base64.b64encode(canonical_json(value).encode()).decode()
 
 
 def _iso(seconds: int) -> str:

@@ -6,6 +6,10 @@ from functools import cached_property
 from graphlib import TopologicalSorter
 from typing import Any
 
+from pydantic_core import to_jsonable_python
+
+from batchyard.contract import plan as node
+from batchyard.contract.plan import EACH_TRIAL, Template, fill
 from batchyard.plan.names import RunId
 from batchyard.plan.trials import trial_params
 from batchyard.spec.expressions import Expression, split, variable
@@ -15,13 +19,8 @@ from batchyard.spec.job_checks import whole_numbers
 from batchyard.spec.job_parts import InputSpec, OutputSpec
 from batchyard.spec.shell import compile_script
 from batchyard.spec.stack import RUNS_SHARE
+from batchyard.spec.sweep import Sweep
 from batchyard.spec.volume_path import tidy_volume_path
-
-Json = dict[str, Any]
-Template = list[str | dict[str, str]]
-
-# Ends the path of an output that each trial has to itself.
-EACH_TRIAL = "/{trial}"
 
 _FOR_NOTEBOOKS = ["papermill>=2.6,<3", "ipykernel"]
 
@@ -50,6 +49,12 @@ class RunPlan:
             for name, step in self.steps.items()
         }
 
+    @cached_property
+    def trials(self) -> list[dict[str, Any]]:
+        """The swept params of each trial, in order."""
+        sweep = self.job.sweep
+        return [trial_params(sweep, number) for number in range(sweep.count)] if sweep else []
+
     def existing_inputs(self) -> dict[str, list[str]]:
         """The paths that must be there before the run starts, by input. A swept path has many."""
         found: dict[str, list[str]] = {}
@@ -62,16 +67,14 @@ class RunPlan:
                     found[f"{step_name}/{name}" if self.job.steps else name] = self._paths(step, source)
         return found
 
-    def for_node(self, code_file: str, secrets: Mapping[str, str]) -> Json:
-        sweep = self.job.sweep
-        return {
-            "format": 1,
-            "run": str(self.run),
-            "code": code_file,
-            "many_tasks": bool(sweep or self.job.steps),
-            "steps": {name: self._step(name, step, secrets) for name, step in self.steps.items()},
-            "sweep": sweep and sweep.model_dump(mode="json", exclude={"space"}) | {"trials": sweep.count},
-        }
+    def for_node(self, code_file: str, secrets: Mapping[str, str]) -> node.Plan:
+        return node.Plan(
+            run=str(self.run),
+            code=code_file,
+            many_tasks=bool(self.job.sweep or self.job.steps),
+            steps={name: self._step(name, step, secrets) for name, step in self.steps.items()},
+            sweep=_sweep(self.job.sweep) if self.job.sweep else None,
+        )
 
     def _output_path(self, step: str, name: str, output: OutputSpec) -> str:
         if output.path and output.shared:
@@ -89,66 +92,78 @@ class RunPlan:
         return _template(source.path, known)
 
     def _paths(self, step: Step, source: InputSpec) -> list[str]:
-        template, sweep = self._input_template(step, source), self.job.sweep
-        varies = sweep and any(isinstance(part, dict) for part in template)
-        trials = (trial_params(sweep, n) for n in range(sweep.count)) if sweep and varies else [{}]
+        template = self._input_template(step, source)
+        varies = self.job.sweep and any(isinstance(part, node.Variable) for part in template)
         values = (
-            {variable("param", key): as_text(value) for key, value in trial.items()} for trial in trials
+            {variable("param", key): as_text(value) for key, value in trial.items()}
+            for trial in (self.trials if varies else [{}])
         )
-        paths = (
-            "".join(p if isinstance(p, str) else each[p["variable"]] for p in template) for each in values
-        )
-        return list(dict.fromkeys(paths))
+        return list(dict.fromkeys(fill(template, each) for each in values))
 
     def _step_output(self, expression: str) -> str:
         _, step, _, output = expression.split(".")
         return self.outputs[step][output]
 
-    def _step(self, name: str, step: Step, secrets: Mapping[str, str]) -> Json:
-        def command(value: str | list[str] | None) -> Json | None:
+    def _step(self, name: str, step: Step, secrets: Mapping[str, str]) -> node.Step:
+        def command(value: str | list[str] | None) -> node.Command | None:
             if isinstance(value, str):
-                return {"script": compile_script(value, whole_numbers(self.job, step), strict=False)}
-            return {"words": [_template(word) for word in value]} if value else None
+                return node.Command(script=compile_script(value, whole_numbers(self.job, step), strict=False))
+            return node.Command(words=[_template(word) for word in value]) if value else None
 
         roles = sorted(step.roles.items(), key=lambda item: (not item[1].primary, item[0]))
-        spread = step.distribution
-        return {
-            **step.model_dump(
-                mode="json", include={"image", "user", "shm_size", "gpus", "metrics", "retries"}
-            ),
-            **step.model_dump(mode="json", include={"notebook", "requirements", "conda", "params"}),
-            "extra_requirements": _FOR_NOTEBOOKS if step.notebook else [],
-            "command": command(step.command),
-            "setup": command(step.setup),
-            "roles": [{"name": k, "command": command(r.command)} for k, r in roles for _ in range(r.count)],
-            "nodes": step.node_count,
-            "distribution": spread and spread.model_dump() | {"coordination": command(spread.coordination)},
-            "inputs": self._inputs(step),
-            "outputs": self._outputs(name, step),
-            "env": {key: _template(text) for key, text in step.env.items()},
-            "secrets": {key: secrets[key] for key in step.secrets},
-            "after": step.parents(),
-            "max_duration": step.max_duration,
-        }
+        distribution = None
+        if spread := step.distribution:
+            distribution = node.Distribution(
+                type=node.Framework(spread.type),
+                processes_per_node=spread.processes_per_node,
+                command_on=node.CommandOn(spread.command_on),
+                coordination=command(spread.coordination),
+            )
+        return node.Step(
+            command=command(step.command),
+            notebook=step.notebook,
+            roles=[node.Role(key, command(role.command)) for key, role in roles for _ in range(role.count)],
+            setup=command(step.setup),
+            image=step.image,
+            user=node.RunAs(step.user) if step.user else None,
+            shm_size=step.shm_size,
+            requirements=step.requirements,
+            extra_requirements=_FOR_NOTEBOOKS if step.notebook else [],
+            conda=to_jsonable_python(step.conda),
+            nodes=step.node_count,
+            gpus=step.gpus,
+            distribution=distribution,
+            params=step.params,
+            inputs=self._inputs(step),
+            outputs=self._outputs(name, step),
+            env={key: _template(text) for key, text in step.env.items()},
+            secrets={key: secrets[key] for key in step.secrets},
+            metrics=step.metrics,
+            after=step.parents(),
+            retries=step.retries,
+            max_duration=step.max_duration,
+        )
 
-    def _inputs(self, step: Step) -> Json:
+    def _inputs(self, step: Step) -> dict[str, node.Input]:
         inputs = {
-            variable("input", name): {"path": self._input_template(step, s), "mode": s.mode, "mount": s.mount}
+            variable("input", name): node.Input(
+                self._input_template(step, s), node.InputMode(s.mode), s.mount
+            )
             for name, s in step.inputs.items()
         }
         return inputs | {
-            Expression(name).variable: {"path": [self._step_output(name)], "mode": "mount", "mount": None}
+            Expression(name).variable: node.Input([self._step_output(name)], node.InputMode.MOUNT, None)
             for name in sorted(step.used_outputs())
         }
 
-    def _outputs(self, name: str, step: Step) -> Json:
+    def _outputs(self, name: str, step: Step) -> dict[str, node.Output]:
         earlier = self.resumed.get(name, {})
         return {
-            variable("output", key): {
-                "path": self.outputs[name][key],
-                "mount": output.mount,
-                "resume": None if output.shared else earlier.get(key),
-            }
+            variable("output", key): node.Output(
+                path=self.outputs[name][key],
+                mount=output.mount,
+                resume=None if output.shared else earlier.get(key),
+            )
             for key, output in step.all_outputs.items()
         }
 
@@ -162,8 +177,21 @@ def own_folders(run: RunId, outputs: Mapping[str, Mapping[str, str]]) -> list[st
     )
 
 
+def _sweep(sweep: Sweep) -> node.Sweep:
+    aim, stop = sweep.objective, sweep.early_stop
+    return node.Sweep(
+        method=sweep.method,
+        trials=sweep.count,
+        parallel=sweep.parallel,
+        seed=sweep.seed,
+        objective=node.Objective(aim.metric, node.Goal(aim.goal), node.Reduce(aim.reduce)) if aim else None,
+        early_stop=node.EarlyStop(stop.policy, stop.grace, stop.every) if stop else None,
+        max_failures=sweep.max_failures,
+    )
+
+
 def _template(text: str, known: Mapping[str, str] | None = None) -> Template:
     return [
-        part if isinstance(part, str) else (known or {}).get(part.name, {"variable": part.variable})
+        part if isinstance(part, str) else (known or {}).get(part.name, node.Variable(part.variable))
         for part in split(text)
     ]

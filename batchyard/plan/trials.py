@@ -4,11 +4,8 @@ import hashlib
 import math
 from typing import Any
 
+from batchyard.contract.trials import trial_id as trial_id
 from batchyard.spec.sweep import Dimension, Sweep
-
-
-def trial_id(number: int) -> str:
-    return f"trial-{number}"
 
 
 def trial_params(sweep: Sweep, number: int) -> dict[str, Any]:
@@ -35,10 +32,10 @@ def _draw(dimension: Dimension, chance: int) -> Any:
         low, high = dimension.randint
         return low + chance % (high - low + 1)
     low, high = dimension.uniform or dimension.loguniform or (0, 0)
-    share = chance / 2**128
+    fraction = chance / 2**128
     if dimension.uniform:
-        value = low + share * (high - low)
+        value = low + fraction * (high - low)
     else:
         # `exp` may differ in its last bit between machines; six digits hide that.
-        value = float(f"{math.exp(math.log(low) + share * (math.log(high) - math.log(low))):.6g}")
+        value = float(f"{math.exp(math.log(low) + fraction * (math.log(high) - math.log(low))):.6g}")
     return min(high, max(low, value))

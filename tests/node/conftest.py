@@ -62,7 +62,7 @@ class Node:
     def start(self, spec, gpus=0, python=sys.executable, **contract):
         self.plan = RunPlan(self.id, JobSpec.model_validate(spec), resumed=self.resumed)
         plan = self.plan.for_node("code.tar.gz", {})
-        (self.folder / "plan.json").write_text(json.dumps(plan))
+        (self.folder / "plan.json").write_text(json.dumps(plan.to_json()))
         (self.root / "shared/batchyard-pool.json").write_text(json.dumps({"gpus": gpus, "slots": 1}))
         places = {"NODE_MOUNTS_DIR": "mounts", "NODE_SHARED_DIR": "shared", "TASK_WORKING_DIR": "task/wd"}
         env = {f"AZ_BATCH_{name}": str(self.root / path) for name, path in places.items()}

@@ -14,6 +14,7 @@ from harness import eventually
 from hypothesis import given
 from hypothesis import strategies as st
 
+from batchyard.contract.facts import PoolFacts
 from batchyard.node import container
 from batchyard.node.log import Log
 from batchyard.node.metrics import Lines
@@ -44,7 +45,7 @@ def test_the_runner_keeps_its_bytecode_on_the_node_and_runs_even_if_it_cannot(no
         runners.touch()
     assert node.run({"command": "echo ran"}).returncode == 0
     assert node.log() == "ran\n"
-    assert any(runners.glob("runner/runner/__pycache__/main.*.pyc")) == has_room
+    assert any(runners.glob("runner/batchyard/node/__pycache__/main.*.pyc")) == has_room
 
 
 def test_a_finished_task_that_batch_requeues_does_not_run_again(node):
@@ -99,14 +100,14 @@ def test_a_replaced_outputs_folder_is_still_kept(node):
 def test_what_docker_is_told_and_what_it_answers(tmp_path, monkeypatch):
     """Only podman can run here, and it has no GPUs."""
     monkeypatch.setattr(container, "INFINIBAND", tmp_path)
-    plain, linked = (SimpleNamespace(pool={"infiniband": value}) for value in (False, True))
+    plain, linked = (SimpleNamespace(pool=PoolFacts(0, 1, value)) for value in (False, True))
     assert container.device_options("docker", ["1", "3"], plain) == ["--gpus", '"device=1,3"']
     assert container.device_options("docker", [], plain) == ["--env=NVIDIA_VISIBLE_DEVICES=void"]
     assert {f"--device={tmp_path}", "--ulimit=memlock=-1"} < set(
         container.device_options("docker", ["0"], linked)
     )
     stderr = "docker: exec: sh: executable file not found\n\nRun 'docker run --help' for more information\n"
-    assert container.engine_error(stderr) == "docker: exec: sh: executable file not found"
+    assert container.start_error(stderr) == "docker: exec: sh: executable file not found"
 
 
 def test_a_huge_log_without_a_line_end_takes_constant_memory(node):

@@ -7,6 +7,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from batchyard.contract.plan import EarlyStop, Goal, Objective, Sweep
 from batchyard.node import siblings
 from batchyard.node.early_stop import MedianStop
 from batchyard.node.errors import Ended
@@ -75,18 +76,17 @@ def test_the_higher_max_failures_is_the_fewer_trials_count_the_failures(
 ):
     listed = []
     monkeypatch.setattr(Path, "iterdir", lambda path: listed.append(path) or range(limit + 1))
-    sweep = {"max_failures": limit, "trials": 2000}
+    sweep = SimpleNamespace(max_failures=limit, trials=2000)
     trials = (
-        SimpleNamespace(id=f"trial-{n}", sweep=sweep, run_folder=tmp_path, step={"after": []})
+        SimpleNamespace(id=f"trial-{n}", sweep=sweep, run_folder=tmp_path, step=SimpleNamespace(after=[]))
         for n in range(2000)
     )
     assert sum(bool(siblings.reason_to_skip(trial)) for trial in trials) == len(listed) == listings
 
 
 def test_early_stopping_reads_the_values_only_at_a_mark(tmp_path, monkeypatch):
-    sweep = {"objective": {"metric": "loss", "goal": "minimize"}, "trials": 1}
-    sweep["early_stop"] = {"grace": 1, "every": 1}
-    step = {"metrics": {"loss": r"loss=(\S+)"}}
+    sweep = Sweep("grid", 1, None, 0, Objective("loss", Goal.MINIMIZE), EarlyStop("median", 1, 1), 10)
+    step = SimpleNamespace(metrics={"loss": r"loss=(\S+)"})
     task = SimpleNamespace(
         id="trial-0", sweep=sweep, step=step, folder=tmp_path, attempt_folder=lambda _: tmp_path
     )

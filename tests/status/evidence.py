@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 
 from batchyard.cloud.jobs.run_job import stand_in_record
 from batchyard.cloud.jobs.status import Evidence
-from batchyard.cloud.records.models import TaskRecord, TaskSummary
+from batchyard.contract.task import TaskRecord, TaskSummary
 from batchyard.plan.names import RunId
 
 NOON = datetime(2026, 1, 1, 12, tzinfo=UTC)
@@ -36,7 +36,7 @@ def task_record(state, *attempts):
     each = [
         {"node": "n", "pool": "p", "started_at": NOON.isoformat(), **attempt} for attempt in attempts or [{}]
     ]
-    return TaskRecord.model_validate({"state": state, "attempts": each})
+    return TaskRecord.from_json({"state": state, "attempts": each})
 
 
 def seen(record=SINGLE, *, batch=(), ended=(), objective=None, **more):

@@ -1,16 +1,18 @@
 """Who has which GPUs, and how hard they work."""
 
 import json
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from statistics import fmean
-from typing import Any
 
 from batchyard.api.run import Run
 from batchyard.api.views import NodeInfo
 from batchyard.cloud.clients import Clients
 from batchyard.cloud.parallel import each
 from batchyard.cloud.records.store import attempt_folder
+from batchyard.contract import paths
+from batchyard.contract.samples import GpuReading, GpuSample
 from batchyard.contract.states import FINAL, UNFINISHED, State
 from batchyard.plan.definition import stored_job
 from batchyard.spec.job import MAIN_STEP
@@ -51,7 +53,7 @@ class _Holding:
     node: str
     requested: int
     allocated: int
-    samples: list[dict[str, Any]]
+    samples: list[GpuReading]
 
 
 def gpu_report(clients: Clients, nodes: list[NodeInfo], runs: list[Run]) -> GpuReport:
@@ -86,7 +88,7 @@ def _of_run(clients: Clients, run: Run) -> tuple[GpuUse, list[_Holding]]:
                 node.id,
                 each_node[waiting[task]],
                 len(node.gpus),
-                _last_sample(clients, f"{folder}/gpus-{n}.jsonl"),
+                _last_sample(clients, f"{folder}/{paths.gpu_samples(n)}"),
             )
             for n, node in enumerate(own.attempts[-1].nodes if own and own.attempts else [])
         ]
@@ -98,21 +100,23 @@ def _of_run(clients: Clients, run: Run) -> tuple[GpuUse, list[_Holding]]:
     return _use(run.id, record.pool, str(status.state), None, requested, held), held
 
 
-def _last_sample(clients: Clients, path: str) -> list[dict[str, Any]]:
+def _last_sample(clients: Clients, path: str) -> list[GpuReading]:
     for line in reversed(clients.records.share.tail(path, 20).splitlines()):
-        with suppress(ValueError, KeyError, TypeError):
-            return json.loads(line)["gpus"]
+        with suppress(ValueError):
+            return GpuSample.from_json(json.loads(line)).gpus
     return []
 
 
 def _use(
     name: str, pool: str, state: str, total: int | None, requested: int, holdings: list[_Holding]
 ) -> GpuUse:
-    def values(key: str) -> list[int]:
-        return [gpu[key] for holding in holdings for gpu in holding.samples if gpu[key] is not None]
-
-    use = round(fmean(values("use")), 1) if values("use") else None
-    used, memory = (
-        sum(values(key)) if values(key) else None for key in ("memory_used_mb", "memory_total_mb")
-    )
+    gpus = [gpu for holding in holdings for gpu in holding.samples]
+    uses = [gpu.use for gpu in gpus if gpu.use is not None]
+    use = round(fmean(uses), 1) if uses else None
+    used, memory = _total(gpu.memory_used_mb for gpu in gpus), _total(gpu.memory_total_mb for gpu in gpus)
     return GpuUse(name, pool, state, total, requested, sum(h.allocated for h in holdings), use, used, memory)
+
+
+def _total(figures: Iterable[int | None]) -> int | None:
+    known = [figure for figure in figures if figure is not None]
+    return sum(known) if known else None

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from batchyard.api.polling import polls
 from batchyard.cloud.records.store import Records, attempt_folder
+from batchyard.contract import paths
 from batchyard.errors import InputError
 from batchyard.plan.names import RunId
 
@@ -14,8 +15,8 @@ class LogReader:
     records: Records
     run: RunId
     task: str
-    kind: str
-    """rank, or setup."""
+    setup: bool
+    """Whether `number` is a node, whose setup log is wanted. Otherwise it is a rank."""
     number: int
     offsets: dict[str, int] = field(default_factory=dict)
 
@@ -44,16 +45,17 @@ class LogReader:
         if not (record and record.attempts):
             return 0
         last = record.attempts[-1]
-        count = last.ranks if self.kind == "rank" else len(last.nodes)
+        count = len(last.nodes) if self.setup else last.ranks
         if last.nodes and not 0 <= self.number < count:
-            noun = "rank" if self.kind == "rank" else "node"
+            noun = "node" if self.setup else "rank"
             raise InputError(
                 f"{self.run} has {count} {noun}(s), numbered from 0, so there is no {self.number}."
             )
         return len(record.attempts)
 
     def _news(self, attempt: int) -> Iterator[bytes]:
-        path = f"{attempt_folder(self.run, self.task, attempt)}/{self.kind}-{self.number}.log"
+        name = paths.setup_log(self.number) if self.setup else paths.rank_log(self.number)
+        path = f"{attempt_folder(self.run, self.task, attempt)}/{name}"
         for chunk in self.records.share.chunks(path, self.offsets.get(path, 0)):
             self.offsets[path] = self.offsets.get(path, 0) + len(chunk)
             yield chunk

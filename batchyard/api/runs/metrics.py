@@ -1,13 +1,9 @@
 """Read a run's metrics, and rank a sweep's trials."""
 
-import json
-import math
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
-
-from pydantic import ValidationError
 
 from batchyard.api.html import Table
 from batchyard.api.runs.series import Series
@@ -17,12 +13,16 @@ from batchyard.cloud.jobs.status import Status
 from batchyard.cloud.parallel import each
 from batchyard.cloud.records.models import RunRecord
 from batchyard.cloud.records.store import Records, attempt_folder
+from batchyard.contract import paths
+from batchyard.contract.plan import Objective
+from batchyard.contract.samples import read_points
 from batchyard.contract.states import State
+from batchyard.contract.trials import trial_id
 from batchyard.errors import InputError, suggest
 from batchyard.notices import warn
+from batchyard.plan.definition import stored_space, stored_sweep
 from batchyard.plan.names import RunId
 from batchyard.plan.trials import trial_params
-from batchyard.spec.sweep import Sweep
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,7 @@ def read_metrics(
 def task_named(record: RunRecord, name: str) -> str:
     """The id of a step or a trial. A trial also goes by its number."""
     ids = record.task_ids
-    if (task := f"trial-{name}" if str(name).isdigit() and record.trials else name) not in ids:
+    if (task := trial_id(name) if str(name).isdigit() and record.trials else name) not in ids:
         hint = f"Its trials are trial-0 to {ids[-1]}." if record.trials else suggest(task, ids, "tasks")
         raise InputError(f"{record.id} has no task '{name}'. {hint}")
     return task
@@ -61,20 +61,16 @@ def read_columns(records: Records, run: RunId, task: str) -> dict[str, Series]:
     record = records.task(run, task)
     attempts = range(1, len(record.attempts) + 1 if record else 0)
     return parse_series(
-        records.share.chunks(f"{attempt_folder(run, task, attempt)}/metrics.jsonl") for attempt in attempts
+        records.share.chunks(f"{attempt_folder(run, task, attempt)}/{paths.METRICS}") for attempt in attempts
     )
 
 
 def parse_series(files: Iterable[Iterable[bytes]]) -> dict[str, Series]:
     """Each file comes in chunks. The last write of a step wins, and a half-written line is passed over."""
     found: dict[str, Series] = defaultdict(Series)
-    for line in (line for chunks in files for line in _lines(chunks)):
-        try:
-            item = json.loads(line.decode())
-            point = float(item["step"]), float(item["value"]), float(item["time"])
-            found[item["name"]].add(*point)
-        except (ValueError, KeyError, TypeError):
-            continue
+    for chunks in files:
+        for point in read_points(_lines(chunks)):
+            found[point.name].add(point.step, point.value, point.time)
     for series in found.values():
         series.settle()
     return dict(found)
@@ -84,21 +80,17 @@ def list_tasks(records: Records, run: RunId, record: RunRecord, status: Status) 
     """A sweep's trials, best first; or the steps, in order."""
     if not record.trials:
         return Table(TaskInfo(task, {}, str(state), None) for task, state in status.tasks.items())
-    written = record.definition["sweep"]
-    if not (sweep := _drawn_by(written)):
-        warn(
-            f"a newer Batchyard drew the trials of {run}, so their params are left out. Upgrade to see them."
-        )
+    params = _params_by_trial(records, run, record)
     trials = {
         task: TaskInfo(
             task,
-            trial_params(sweep, n) if sweep else {},
+            params.get(task, {}),
             str(state),
             status.ended[task].objective if task in status.ended else None,
         )
-        for n, (task, state) in enumerate(status.tasks.items())
+        for task, state in status.tasks.items()
     }
-    if objective := written.get("objective"):
+    if (sweep := stored_sweep(record.definition)) and (objective := sweep.objective):
         running = [trial for trial in trials.values() if trial.state == State.RUNNING]
         for trial in each(lambda trial: _with_live_objective(records, run, objective, trial), running):
             trials[trial.id] = trial
@@ -114,28 +106,16 @@ def _lines(chunks: Iterable[bytes]) -> Iterator[bytes]:
     yield rest
 
 
-def _drawn_by(written: Mapping[str, Any]) -> Sweep | None:
-    """The keys that decide each trial's params. None if this release does not know the method or a dimension.
-
-    They are read strictly, since a default in place of an unknown value would give params that no trial had.
-    """
-    try:
-        return Sweep.model_validate(
-            {key: written[key] for key in ("space", "method", "seed") if key in written}
-        )
-    except ValidationError:
-        return None
+def _params_by_trial(records: Records, run: RunId, record: RunRecord) -> dict[str, dict[str, Any]]:
+    """A run of the first release stored none, and a submission may not have yet. They are then drawn again."""
+    if stored := records.trials(run):
+        return stored.params
+    if sweep := stored_space(record.definition):
+        return {task: trial_params(sweep, number) for number, task in enumerate(record.task_ids)}
+    warn(f"a newer Batchyard drew the trials of {run}, so their params are left out. Upgrade to see them.")
+    return {}
 
 
-def _with_live_objective(
-    records: Records, run: RunId, objective: Mapping[str, Any], trial: TaskInfo
-) -> TaskInfo:
-    best = {"minimize": min, "maximize": max}.get(objective.get("goal", ""))
-    reduce = objective.get("reduce", "last")
-    if not best or reduce not in ("last", "best"):  # A newer release's rule: only its runner can apply it.
-        return trial
-    if not (series := read_columns(records, run, trial.id).get(objective.get("metric", ""))):
-        return trial
-    last = series.values[-1]
-    numbers = (value for value in series.values if not math.isnan(value))
-    return replace(trial, objective=best(numbers, default=last) if reduce == "best" else last)
+def _with_live_objective(records: Records, run: RunId, objective: Objective, trial: TaskInfo) -> TaskInfo:
+    series = read_columns(records, run, trial.id).get(objective.metric)
+    return replace(trial, objective=objective.of(series.values)) if series else trial

@@ -9,6 +9,7 @@ from batchyard.cloud.jobs.status import Status
 from batchyard.cloud.records.models import RunRecord
 from batchyard.contract.states import UNFINISHED, Cause, State
 from batchyard.plan.definition import stored_job
+from batchyard.spec.fields import format_duration
 
 # For each cause, its name in `why --json` and the next step. `{run}` and `{job}` are filled in.
 ADVICE: dict[Cause | None, tuple[str, str]] = {
@@ -115,7 +116,8 @@ def _why_failed(record: RunRecord, status: Status, log_tail: str, had_a_node: bo
     if cause == Cause.EXPIRED:
         return _advise(cause, reason, [])
     if cause == Cause.DEADLINE:
-        evidence = [f"its deadline is {record.definition.get('deadline', '7d')}, queueing included"]
+        limit = stored_job(record.definition).deadline
+        evidence = [f"its deadline is {format_duration(limit) if limit else 'none'}, queueing included"]
         if not had_a_node:
             evidence.append("it never got a node: `batchyard status` shows the pool's errors")
         return _advise(cause, reason, evidence)

@@ -20,10 +20,15 @@ def upload_runner(store: Store) -> None:
 
 @cache
 def _runner() -> bytes:
+    """The node and contract packages, under an empty `batchyard` that imports nothing of the client."""
+    root = Path(__file__).parents[2]
     sources = {
-        f"runner/{p.name}": p.read_bytes() for p in sorted((Path(__file__).parents[2] / "node").glob("*.py"))
+        f"batchyard/{package}/{path.name}": path.read_bytes()
+        for package in ("contract", "node")
+        for path in sorted((root / package).glob("*.py"))
     }
-    sources["__main__.py"] = sources.pop("runner/bootstrap.py")
+    sources["batchyard/__init__.py"] = b""
+    sources["__main__.py"] = sources.pop("batchyard/node/bootstrap.py")
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w") as archive:
         for name, source in sources.items():

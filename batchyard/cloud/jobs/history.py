@@ -9,11 +9,12 @@ from batchyard.cloud.jobs.run_job import RunJob, stack_jobs, stand_in_record
 from batchyard.cloud.jobs.status import Status
 from batchyard.cloud.records.models import RunRecord
 from batchyard.cloud.services.batch_json import state_of
+from batchyard.contract.plan import EACH_TRIAL
 from batchyard.contract.states import FINAL, State
 from batchyard.errors import InputError, suggest
 from batchyard.notices import warn
+from batchyard.plan.definition import stored_sweep
 from batchyard.plan.names import RunId
-from batchyard.plan.run import EACH_TRIAL
 
 _RAN_WELL = (State.SUCCEEDED, State.STOPPED)
 
@@ -51,7 +52,8 @@ def find_run(
 
 def ranked(record: RunRecord, trials: Mapping[str, tuple[str, float | None]]) -> list[str]:
     """Best first, from each trial's state and objective. Failed trials follow the others; NaN or no value is last."""
-    sign = -1 if record.definition["sweep"].get("objective", {}).get("goal") == "maximize" else 1
+    sweep = stored_sweep(record.definition)
+    sign = sweep.objective.sign if sweep and sweep.objective else 1
 
     def key(task: str) -> tuple[bool, bool, float]:
         state, value = trials[task]
@@ -63,7 +65,7 @@ def ranked(record: RunRecord, trials: Mapping[str, tuple[str, float | None]]) ->
 
 def best_trial(record: RunRecord, status: Status) -> str:
     """Of those that have finished."""
-    if "objective" not in record.definition.get("sweep", {}):
+    if not ((sweep := stored_sweep(record.definition)) and sweep.objective):
         raise InputError(f"{record.id} is not a sweep with an objective, so it has no best trial.")
     ended = (status.ended[task] for task in status.tasks if task in status.ended)
     usable = [

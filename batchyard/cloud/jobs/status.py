@@ -11,11 +11,11 @@ from batchyard.cloud.records.models import (
     EXPIRED,
     EndRecord,
     RunRecord,
-    TaskRecord,
-    TaskSummary,
 )
 from batchyard.cloud.services.batch_json import ENDED, Json, is_closed, state_of, time_of
 from batchyard.contract.states import FINAL, UNFINISHED, Cause, State
+from batchyard.contract.task import TaskRecord, TaskSummary
+from batchyard.plan.definition import SweepRules, stored_sweep
 from batchyard.spec.job import MAIN_STEP
 
 # Batch's reasons for ending a job, in lower case. The service has spelled the usual one in two ways.
@@ -117,7 +117,7 @@ def _of_one_task(seen: Evidence) -> Status:
     record, task = seen.task_records.get(MAIN_STEP), seen.batch_tasks.get(MAIN_STEP, {})
     if record and record.finished:
         last = record.attempts[-1]
-        return Status(State(record.state), last.reason, last.exit_code, last.finished_at, _cause(last.cause))
+        return Status(record.state, last.reason, last.exit_code, last.finished_at, last.cause)
     if seen.has_unrecorded_end:
         return _status_of(seen.end or _ending(seen) or _silent_failure(task, seen.stderr))
     if state_of(task) == "running":
@@ -135,8 +135,8 @@ def _of_many_tasks(seen: Evidence, tasks: dict[str, State]) -> Status:
     finished_at = max((summary.finished_at for summary in seen.summaries.values()), default=None)
     if end := _ending(seen):
         return replace(_status_of(end), finished_at=end.finished_at or finished_at)
-    sweep, failed = seen.record.definition.get("sweep"), _in_state(tasks, State.FAILED)
-    too_many = len(failed) > (sweep.get("max_failures", 10) if sweep else 0)
+    sweep, failed = stored_sweep(seen.record.definition), _in_state(tasks, State.FAILED)
+    too_many = len(failed) > (sweep.max_failures if sweep else 0)
     if counts[State.CANCELLED] and not too_many:
         return Status(State.CANCELLED, CANCEL_REASON, None, finished_at)
     if too_many or (failed and not counts[State.SUCCEEDED]):
@@ -147,9 +147,7 @@ def _of_many_tasks(seen: Evidence, tasks: dict[str, State]) -> Status:
 def _task_states(seen: Evidence) -> dict[str, State]:
     ending = _ending(seen)
     return {
-        task: State(seen.summaries[task].state)
-        if task in seen.summaries
-        else _unrecorded_state(seen, task, ending)
+        task: seen.summaries[task].state if task in seen.summaries else _unrecorded_state(seen, task, ending)
         for task in seen.record.task_ids
     }
 
@@ -209,22 +207,18 @@ def _failure(seen: Evidence, failed: list[str], too_many: bool) -> Status:
     why = f"{failed[0]}: {(last and last.reason) or 'it ended without a result'}"
     extent = "more than max_failures" if too_many else "and none succeeded"
     reason = f"{len(failed)} trial(s) failed, {extent}; {why}" if seen.record.trials else f"step {why}"
-    return Status(State.FAILED, reason, last and last.exit_code, cause=_cause(last and last.cause))
+    return Status(State.FAILED, reason, last.exit_code if last else None, cause=last.cause if last else None)
 
 
-def _remarks(sweep: Json | None, failures: int, summaries: Mapping[str, TaskSummary]) -> str | None:
+def _remarks(sweep: SweepRules | None, failures: int, summaries: Mapping[str, TaskSummary]) -> str | None:
     remarks = [f"{failures} trial(s) failed"] if failures else []
-    if sweep and "objective" in sweep and all(summary.objective is None for summary in summaries.values()):
-        remarks.append(f"no trial reported the objective '{sweep['objective']['metric']}'")
+    if sweep and sweep.objective and all(summary.objective is None for summary in summaries.values()):
+        remarks.append(f"no trial reported the objective '{sweep.objective.metric}'")
     return "; ".join(remarks) or None
 
 
 def _status_of(end: EndRecord) -> Status:
     return Status(end.state, end.reason, end.exit_code, end.finished_at, end.cause)
-
-
-def _cause(code: str | None) -> Cause | None:
-    return Cause(code) if code else None
 
 
 def _why_over(job: Json | None) -> str:

@@ -4,7 +4,7 @@ import json
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import count
 
@@ -22,7 +22,9 @@ from batchyard.cloud.parallel import each, in_background
 from batchyard.cloud.records.models import EndRecord, RunRecord, now
 from batchyard.cloud.services.azure_errors import TaskRefused, code_of
 from batchyard.cloud.services.batch_json import ENDED, Json, is_closed, metadata_of, state_of
+from batchyard.contract.plan import Plan
 from batchyard.contract.states import State
+from batchyard.contract.trials import Trials, trial_id
 from batchyard.errors import BatchyardError, InputError
 from batchyard.plan.definition import definition_hash
 from batchyard.plan.names import RunId
@@ -58,7 +60,7 @@ class Submission:
             "run": str(run),
             "job": requests.job(RunJob(self.clients, run).id, pool.id, self.owner, self.clients.caller),
             "tasks": list(requests.tasks()),
-            "plan": requests.plan.for_node(self.code.snapshot.path, connection.secrets),
+            "plan": requests.plan.for_node(self.code.snapshot.path, connection.secrets).to_json(),
         }
 
     def check(self) -> None:
@@ -209,7 +211,7 @@ class Submission:
         )
 
     def _write_record(self, plan: RunPlan, adopted: bool) -> None:
-        """The three files go at once, so an interrupted submission may have left any of them."""
+        """The files are written at the same time, so an interrupted submission may have left any of them."""
         records, run = self.clients.records, plan.run
         records.share.make_folder(run.folder)
         found = records.run(run) if adopted else None
@@ -221,6 +223,9 @@ class Submission:
             if adopted:  # This finds out which volumes are out of our reach, and so are left to the nodes.
                 self._claims.take(own_folders(run, plan.outputs))
             writes.append(partial(records.save_plan, run, self._node_plan(plan)))
+        if plan.trials and not (adopted and records.has_trials(run)):
+            params = {trial_id(number): own for number, own in enumerate(plan.trials)}
+            writes.append(partial(records.save_trials, run, Trials(params=params)))
         each(lambda write: write(), writes)
 
     def _new_record(self, plan: RunPlan) -> RunRecord:
@@ -245,16 +250,17 @@ class Submission:
             submitter=self.clients.caller,
         )
 
-    def _node_plan(self, plan: RunPlan) -> Json:
+    def _node_plan(self, plan: RunPlan) -> Plan:
         connection, deadline = self.clients.connection, plan.job.deadline
-        return plan.for_node(self.code.snapshot.path, connection.secrets) | {
-            "identity": connection.identity,
-            "registries": connection.registries,
-            "resumed_from": self.resumed.id if self.resumed else None,
-            "claims": self._claims.left_to_nodes(own_folders(plan.run, plan.outputs)),
+        return replace(
+            plan.for_node(self.code.snapshot.path, connection.secrets),
+            identity=connection.identity,
+            registries=connection.registries,
+            resumed_from=self.resumed.id if self.resumed else None,
+            claims=self._claims.left_to_nodes(own_folders(plan.run, plan.outputs)),
             # A little before Batch kills the job, so that the command gets SIGTERM first.
-            "stop_at": deadline and now().timestamp() + deadline - min(60, deadline / 4),
-        }
+            stop_at=deadline and now().timestamp() + deadline - min(60, deadline / 4),
+        )
 
     def _add_tasks(self, requests: Requests) -> None:
         clients, run = self.clients, requests.plan.run

@@ -1,30 +1,36 @@
-"""What the files of a run's record hold. They are a stored format: see docs/architecture.md."""
+"""The files of a run's record that only the client reads. Those that the runner knows are in `batchyard.contract`."""
 
-from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any, Self
 
-from pydantic import model_validator
+from pydantic import ConfigDict, model_validator
 
 from batchyard.cloud.connection import Stored
 from batchyard.contract.states import Cause, State
-from batchyard.plan.trials import trial_id
+from batchyard.contract.stored import FORMAT
+from batchyard.contract.trials import trial_id
+from batchyard.plan.definition import has_steps
 
-FORMAT = 1
 # The reason with which `cancel` terminates a Batch job. Batch keeps it, which tells a cancelled run from others.
 CANCEL_REASON = "cancelled"
 DEADLINE = "the run reached its deadline"
 EXPIRED = "the stack expired"
 
 
-class Git(Stored):
+class _Rewritten(Stored):
+    """Part of a file that is read and written again, and so keeps the keys of a later release."""
+
+    model_config = ConfigDict(extra="allow")
+
+
+class Git(_Rewritten):
     commit: str | None
     dirty: bool
     url: str | None = None
     """Set when the job names a repository as its code."""
 
 
-class RunRecord(Stored):
+class RunRecord(_Rewritten):
     """run.json, written by whoever submits."""
 
     format: int = FORMAT
@@ -59,67 +65,7 @@ class RunRecord(Stored):
 
     @property
     def has_many_tasks(self) -> bool:
-        return bool(self.trials) or "steps" in self.definition
-
-
-class NodeRecord(Stored):
-    id: str
-    gpus: list[str] = []
-
-
-class AttemptRecord(Stored):
-    node: str
-    """The primary."""
-    pool: str
-    started_at: datetime
-    nodes: list[NodeRecord] = []
-    ranks: int = 1
-    share: float = 1
-    """How many nodes it takes up: 0.25 for one slot of four, 2 for two nodes."""
-    state: str = "running"
-    phase: str | None = None
-    finished_at: datetime | None = None
-    exit_code: int | None = None
-    reason: str | None = None
-    cause: str | None = None
-    log: str | None = None
-    """The log that shows why it failed."""
-
-
-class TaskRecord(Stored):
-    """tasks/<task>/state.json, written by the runner."""
-
-    state: str
-    attempts: list[AttemptRecord]
-    reason: str | None = None
-    """Why it ended without an attempt."""
-
-    @property
-    def finished(self) -> bool:
-        return self.state not in ("running", "retrying", "interrupted")
-
-
-@dataclass(frozen=True)
-class TaskSummary:
-    """A finished task, as the name of an empty file in ended/ gives it: one listing reads thousands."""
-
-    task: str
-    state: str
-    objective: float | None
-    attempts: int
-    preemptions: int
-    node_seconds: float
-    started_at: datetime
-    finished_at: datetime
-
-    @staticmethod
-    def parse(name: str) -> "TaskSummary":
-        task, state, objective, attempts, preemptions, node_ms, *times = name.split("~")
-        started, finished = (datetime.fromtimestamp(int(ms) / 1000, UTC) for ms in times[:2])
-        value = float(objective) if objective else None
-        return TaskSummary(
-            task, state, value, int(attempts), int(preemptions), int(node_ms) / 1000, started, finished
-        )
+        return bool(self.trials) or has_steps(self.definition)
 
 
 class EndRecord(Stored):

@@ -5,21 +5,25 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from batchyard.cloud.connection import Connection, Stored, check_format
-from batchyard.cloud.records.models import FORMAT, EndRecord, RunRecord, TaskRecord, TaskSummary
+from batchyard.cloud.records.models import EndRecord, RunRecord
+from batchyard.contract import paths
+from batchyard.contract.plan import Plan
+from batchyard.contract.stored import FORMAT
+from batchyard.contract.task import TaskRecord, TaskSummary
+from batchyard.contract.trials import Trials
 from batchyard.plan.names import RunId
 
 if TYPE_CHECKING:
     from batchyard.cloud.services.share import Share
 
 _INDEX = ".batchyard/index"
-_CONNECTION = ".batchyard/connection.json"
 _FAR_FUTURE_MS = 10**13 - 1
 
 S = TypeVar("S", bound=Stored)
 
 
 def attempt_folder(run: RunId, task: str, attempt: int) -> str:
-    return f"{run.folder}/tasks/{task}/attempt-{attempt}"
+    return f"{run.folder}/{paths.attempt_folder(task, attempt)}"
 
 
 class Records:
@@ -27,38 +31,51 @@ class Records:
         self.share = share
 
     def run(self, run: RunId) -> RunRecord | None:
-        return self._read(RunRecord, f"{run.folder}/run.json")
+        return self._read(RunRecord, f"{run.folder}/{paths.RUN}")
 
     def task(self, run: RunId, task: str) -> TaskRecord | None:
-        return self._read(TaskRecord, f"{run.folder}/tasks/{task}/state.json")
+        data = self._json(f"{run.folder}/{paths.task_folder(task)}/{paths.STATE}")
+        return None if data is None else TaskRecord.from_json(data)
+
+    def trials(self, run: RunId) -> Trials | None:
+        data = self._json(f"{run.folder}/{paths.TRIALS}")
+        return None if data is None else Trials.from_json(data)
 
     def ended_tasks(self, run: RunId) -> dict[str, TaskSummary]:
-        return {(s := TaskSummary.parse(name)).task: s for name in self.share.names(f"{run.folder}/ended")}
+        return {
+            (s := TaskSummary.parse(name)).task: s for name in self.share.names(f"{run.folder}/{paths.ENDED}")
+        }
 
     def end(self, run: RunId) -> EndRecord | None:
-        return self._read(EndRecord, f"{run.folder}/end.json")
+        return self._read(EndRecord, f"{run.folder}/{paths.END}")
 
     def has_plan(self, run: RunId) -> bool:
-        return self.share.stat(f"{run.folder}/plan.json") is not None
+        return self.share.stat(f"{run.folder}/{paths.PLAN}") is not None
+
+    def has_trials(self, run: RunId) -> bool:
+        return self.share.stat(f"{run.folder}/{paths.TRIALS}") is not None
 
     def connection(self) -> Connection | None:
         """As of the last `pulumi up`, which a file that was handed out may not be."""
-        return self._read(Connection, _CONNECTION)
+        return self._read(Connection, paths.CONNECTION)
 
     def save_run(self, run: RunId, record: RunRecord) -> None:
-        self.share.write(f"{run.folder}/run.json", record.model_dump_json(indent=1).encode())
+        self.share.write(f"{run.folder}/{paths.RUN}", record.model_dump_json(indent=1).encode())
 
-    def save_plan(self, run: RunId, plan: dict[str, Any]) -> None:
-        self.share.write(f"{run.folder}/plan.json", json.dumps(plan, indent=1).encode())
+    def save_plan(self, run: RunId, plan: Plan) -> None:
+        self.share.write(f"{run.folder}/{paths.PLAN}", json.dumps(plan.to_json(), indent=1).encode())
+
+    def save_trials(self, run: RunId, trials: Trials) -> None:
+        self.share.write(f"{run.folder}/{paths.TRIALS}", json.dumps(trials.to_json()).encode())
 
     def save_end(self, run: RunId, record: EndRecord) -> None:
-        self.share.write(f"{run.folder}/end.json", record.model_dump_json(indent=1).encode())
+        self.share.write(f"{run.folder}/{paths.END}", record.model_dump_json(indent=1).encode())
 
     def save_connection(self, connection: Connection) -> None:
-        self.share.write(_CONNECTION, connection.to_json().encode())
+        self.share.write(paths.CONNECTION, connection.to_json().encode())
 
     def mark_cancelled(self, run: RunId) -> None:
-        self.share.touch(f"{run.folder}/cancel")
+        self.share.touch(f"{run.folder}/{paths.CANCEL}")
 
     def list_run(self, record: RunRecord) -> None:
         """Listings are lexical, so a clock that counts down puts the newest run on the first page."""
@@ -66,12 +83,12 @@ class Records:
 
     def erase(self, run: RunId, record: RunRecord) -> None:
         """The id stays taken, since Pulumi's state or somebody's notes may still name it."""
-        self.share.touch(f"{run.folder}.deleted")
+        self.share.touch(run.folder + paths.DELETED_SUFFIX)
         self.forget(run, record)
 
     def forget(self, run: RunId, record: RunRecord | None) -> None:
         """Remove the run's folder and its place in the index, and leave its id free."""
-        self.share.delete_folder(run.folder, last="run.json")
+        self.share.delete_folder(run.folder, last=paths.RUN)
         if record:
             self.share.delete(_index_file(record))
 
@@ -84,14 +101,20 @@ class Records:
 
     def generations(self, job: str, definition_hash: str) -> list[int]:
         names = self.share.names(job, prefix=f"{job}-{definition_hash}-")
-        return [run.generation for name in names if (run := RunId.parse(name.removesuffix(".deleted")))]
+        return [
+            run.generation for name in names if (run := RunId.parse(name.removesuffix(paths.DELETED_SUFFIX)))
+        ]
 
     def _read(self, model: type[S], path: str) -> S | None:
+        data = self._json(path)
+        return None if data is None else model.model_validate(data)
+
+    def _json(self, path: str) -> dict[str, Any] | None:
         if not (content := b"".join(self.share.chunks(path))):
             return None
         data = json.loads(content)
         check_format(data.get("format", FORMAT), FORMAT, path)
-        return model.model_validate(data)
+        return data
 
 
 def _index_file(record: RunRecord) -> str:

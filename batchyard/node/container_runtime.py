@@ -1,4 +1,4 @@
-"""The node's container engine: its images, and containers that their runner left behind."""
+"""The node's container runtime: its images, and containers that their runner left behind."""
 
 import json
 import os
@@ -9,17 +9,20 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
+from batchyard.contract.plan import Plan
+from batchyard.contract.states import Cause
+
 from .errors import Ended
 from .files import locked, try_lock
 from .log import Log
-from .machine import Machine, contract
+from .machine import Machine, node_setting
 from .process import Launch, Supervisor
 
 
-class Engine:
+class ContainerRuntime:
     def __init__(self, machine: Machine) -> None:
         self.machine = machine
-        self.name = contract("ENGINE", "docker")
+        self.name = node_setting("ENGINE", "docker")
         self.env = dict(os.environ)
 
     def call(self, *arguments: str) -> "subprocess.CompletedProcess[str]":
@@ -28,11 +31,11 @@ class Engine:
             command, env=self.env, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=300
         )
 
-    def fetch(self, image: str, plan: dict[str, Any], supervisor: Supervisor, log: Log) -> dict[str, Any]:
+    def fetch(self, image: str, plan: Plan, supervisor: Supervisor, log: Log) -> dict[str, Any]:
         """Describe the image, pulling it if the node does not have it."""
         if shutil.which(self.name) is None:
             raise Ended(
-                "the job has an `image`, but this machine has neither docker nor podman", cause="image"
+                "the job has an `image`, but this machine has neither docker nor podman", cause=Cause.IMAGE
             )
         with locked(self.machine.folder("locks") / "pull", supervisor.check):
             if (found := self.call("image", "inspect", image)).returncode != 0:
@@ -67,13 +70,13 @@ class Engine:
         if left.returncode == 0 and not left.stdout.strip():
             (self.machine.folder("containers") / name).unlink(missing_ok=True)
 
-    def _pull(self, image: str, plan: dict[str, Any], folder: Path, supervisor: Supervisor, log: Log) -> None:
+    def _pull(self, image: str, plan: Plan, folder: Path, supervisor: Supervisor, log: Log) -> None:
         env, server = dict(self.env), image.partition("/")[0].lower()
-        if server in plan["registries"]:
+        if server in (plan.registries or []):
             from .registry import log_in
 
             env |= {"DOCKER_CONFIG": str(folder), "REGISTRY_AUTH_FILE": str(folder / "config.json")}
-            log_in(self.name, server, plan["identity"], env)
+            log_in(self.name, server, plan.identity or "", env)
         # podman, unlike docker, has no default registry.
         has_registry = "/" in image and ("." in server or ":" in server or server == "localhost")
         launch = Launch(
@@ -86,4 +89,4 @@ class Engine:
         except Ended as ending:
             if ending.log != log.name:
                 raise
-            raise Ended(f"the image {image} could not be pulled", log=log.name, cause="image") from None
+            raise Ended(f"the image {image} could not be pulled", log=log.name, cause=Cause.IMAGE) from None
