@@ -33,7 +33,7 @@ _SIGPIPE = (
 
 
 class Attempt:
-    """What every node does. `Primary` and `Worker` add their sides of the conversation."""
+    """The work that every node does. `Primary` and `Worker` add the messages that they exchange."""
 
     def __init__(self, machine: Machine, task: Task, group: Group, told_to_stop: threading.Event) -> None:
         self.machine, self.task, self.step, self.group = machine, task, task.step, group
@@ -69,7 +69,7 @@ class Attempt:
         raise NotImplementedError
 
     def report(self, ending: Ended) -> None:
-        """Tell the other nodes, before the grace period."""
+        """Tell the other nodes how the attempt ended here, before the commands get their time to stop."""
         raise NotImplementedError
 
     def meet_after_ranks(self) -> Callable[[], bool]:
@@ -77,10 +77,10 @@ class Attempt:
         raise NotImplementedError
 
     def wind_up(self) -> None:
-        """The commands have ended, and their files are still there."""
+        """Called when the commands have ended, before their working files are removed."""
 
     def announce(self, phase: str | None) -> None:
-        """Say what slow step comes before the command."""
+        """Record the slow step that is under way before the command starts, for `batchyard status` to show."""
 
     def send_spawn(self, node: int, command: str) -> None:
         raise Ended("mpirun may be started on the primary node only")
@@ -152,7 +152,10 @@ class Attempt:
         ]
 
     def _stop_mpi_ranks(self) -> None:
-        """mpirun and its daemons must outlive the ranks of every node, or they would kill those that remain."""
+        """Stop this node's ranks and wait for those of the other nodes.
+
+        mpirun and its daemons are stopped only afterwards, because they kill every remaining rank when they end.
+        """
         limit = time.monotonic() + GRACE_SECONDS + 2
         if self.mpi:
             self.mpi.stop_ranks(self.log_of)
@@ -174,19 +177,21 @@ class Attempt:
     def _outcome(self, held: ExitStack) -> Ended:
         try:
             self.work(held)
-            self.workplace.keep_replaced_outputs()  # here, so that a failed copy fails the run
+            # This is inside the `try`, so that a failed copy fails the run.
+            self.workplace.keep_replaced_outputs()
             ending = success()
         except Ended as raised:
             ending = raised
         except Exception as error:
             self.setup_log.write(traceback.format_exc().encode())
             ending = Ended(f"the runner failed: {error}", log=self.setup_log.name)
-        # A node that shuts down signals every process, in no order. How the command took that is not its result.
+        # A node that shuts down sends SIGTERM to every process, in any order. If the command died of it, wait a
+        # moment to see whether the runner gets it too: then the attempt was interrupted, and did not fail.
         if self.told_to_stop.wait(1 if ending.exit_code == 128 + signal.SIGTERM else 0):
             return self._shutdown()
         if ending.state == State.SUCCEEDED:
             return ending
-        # Whatever else went wrong in an MPI job follows from its first failed rank.
+        # In an MPI job, report the first rank that failed, since later failures usually follow from it.
         rank_failure = self.mpi and self.mpi.failure()
         if rank_failure and (rank_failure.at < ending.at or not ending.reason):
             ending = rank_failure

@@ -61,7 +61,7 @@ def conda_prefix(
     if packages:
         dependencies = [*named, "pip", {"pip": packages}]
     content = {"channels": environment.get("channels") or ["conda-forge"], "dependencies": dependencies}
-    # In the code, as its pip lines may name files there. JSON is YAML.
+    # The file goes in the code folder, because its pip lines may name files there. Any JSON is valid YAML.
     file = steering.code / ".batchyard-environment.yml"
     file.write_text("\n".join(packages))
     try:

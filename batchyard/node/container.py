@@ -1,7 +1,8 @@
 """Run a job's commands in its image.
 
-One container serves the whole attempt on this node, so that what `setup` installs is there for the command.
-Its first process waits on a pipe from the runner, so it ends when the runner does, even by SIGKILL.
+One container serves the whole attempt on this node, so that what `setup` installs is there for the command. The
+container's first process, the keeper, only waits on a pipe from the runner. So the container ends when the runner
+does, even if the runner is killed.
 """
 
 import csv
@@ -27,13 +28,14 @@ from .process import Launch
 from .python_env import DESCRIBE, Interpreter
 from .stopping import MARK, groups_of, marked_groups, terminate_groups
 
-# Says who it is and what the image has. The subshell waits; the shell above it reaps orphans.
+# The keeper's script. It prints its user and group ids and the paths of bash and Python, then waits for input. It
+# waits in a subshell, so that the outer shell is free to reap orphaned processes.
 _KEEPER = (
     'while read -r key id _; do case $key in [UG]id:) echo "$id";; esac; done </proc/self/status; '
     "command -v bash || echo; command -v python || command -v python3 || echo; (read -r _); exit 0"
 )
-# The runtime drops an exec's output when its first process ends. So after SIGTERM this one waits for the rest of
-# its processes, which may be saving a checkpoint.
+# Wraps each command. `docker exec` stops passing output on when its first process ends. So after SIGTERM this shell
+# waits for the command's other processes, which may be saving a checkpoint.
 _WRAPPER = f"""\
 trap 'stopped=1' TERM
 stopped=
@@ -52,7 +54,9 @@ exit $code
 """
 INFINIBAND = Path("/dev/infiniband")
 _INHERITED = ("AZ_BATCH_", "HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY")
-_NCCL_FILES = ("/etc/nccl.conf", "/opt/microsoft")  # the HPC image's InfiniBand topology
+# These describe the InfiniBand topology on Azure's HPC image.
+_NCCL_FILES = ("/etc/nccl.conf", "/opt/microsoft")
+# Variables that would change how the docker command itself behaves, if they were in its environment.
 _OF_THE_CLIENT = ("PATH", "HOME", "LD_", "DOCKER_", "CONTAINER", "XDG_", "TMPDIR")
 
 
@@ -103,7 +107,10 @@ class Container:
         return Interpreter(*json.loads(answer.stdout.splitlines()[-1]))
 
     def launch(self, argv: list[str], env: dict[str, str], paths: dict[str, list[str]], cwd: Path) -> Launch:
-        """The variables go through standard input, so no secret shows in a process list or `docker inspect`."""
+        """How to start `argv` in the container.
+
+        Environment variables are sent through standard input, so no secret shows in `ps` or `docker inspect`.
+        """
         self._launches += 1
         if not self.shell:
             return self._launch_without_shell(argv, self._env | env, cwd)
@@ -119,7 +126,7 @@ class Container:
         def terminate(log: Log) -> list[threading.Thread]:
             if groups := marked_groups(pid_file):
                 return terminate_groups(groups_of(groups[0]), log)
-            # The runtime runs in a virtual machine, or the processes are another user's.
+            # The processes are out of our sight: in Docker's virtual machine, or owned by another user.
             self._runtime.call(
                 "exec", self._name, "sh", "-c", 'read -r pid <"$0" && kill -15 "-$pid"', str(pid_file)
             )
@@ -129,7 +136,7 @@ class Container:
         return Launch(command, self._runtime.env, cwd, stdin=os.fsencode(script), terminate=terminate)
 
     def _launch_without_shell(self, argv: list[str], env: dict[str, str], cwd: Path) -> Launch:
-        """With no shell there is no keeper either: each command is a container of its own."""
+        """An image without a shell cannot run the keeper, so each command gets a container of its own."""
         quiet = {name: value for name, value in env.items() if not name.startswith(_OF_THE_CLIENT)}
         variables = [
             f"--env={name}" if name in quiet else f"--env={name}={value}" for name, value in env.items()
@@ -142,7 +149,7 @@ class Container:
         )
 
     def _user_options(self) -> list[str]:
-        """An image's own unprivileged user is kept, if we can give it the files."""
+        """Choose the container's user. An image's own non-root user is kept if we are root, and so can chown for it."""
         if self._step.user == RunAs.ROOT:
             return ["--user=0:0"]
         own = (self._image.get("Config", {}).get("User") or "0").partition(":")[0] not in ("0", "root")
@@ -181,23 +188,26 @@ class Container:
         why = start_error(keeper.communicate()[1])
         if "executable file" not in why:
             raise Ended(f"the container did not start: {why}", keeper.returncode, cause=Cause.IMAGE)
-        if not any(option.startswith("--user") for option in self._options):  # we cannot ask who that user is
+        # Without a shell the image's user id cannot be found out, so the job's usual user runs it.
+        if not any(option.startswith("--user") for option in self._options):
             self.owner = self._machine.user
             self._options.append(f"--user={self.owner.uid if self.owner else os.geteuid()}")
 
 
 def start_error(stderr: str) -> str:
-    """Docker ends its message with a pointer to --help."""
+    """Docker's error on one line, without its closing advice to run --help."""
     return " ".join(line.strip() for line in stderr.splitlines() if line.strip() and "--help" not in line)
 
 
 def device_options(runtime: str, gpus: list[str], machine: Machine) -> list[str]:
     if not gpus:
-        options = ["--env=NVIDIA_VISIBLE_DEVICES=void"]  # CUDA images ask for all
+        # CUDA images set this variable to `all`, which would expose other tasks' GPUs.
+        options = ["--env=NVIDIA_VISIBLE_DEVICES=void"]
     elif runtime == "podman":
         options = [f"--device=nvidia.com/gpu={index}" for index in gpus]
     else:
-        options = ["--gpus", f'"device={",".join(gpus)}"']  # the quotes are for docker's own CSV parser
+        # Docker parses this value as CSV, so a list needs the inner quotes.
+        options = ["--gpus", f'"device={",".join(gpus)}"']
     if machine.pool.infiniband is not False and INFINIBAND.is_dir():
         options += [f"--device={INFINIBAND}", "--cap-add=IPC_LOCK", "--ulimit=memlock=-1"]
         options += [

@@ -39,14 +39,18 @@ class ContainerRuntime:
             )
         with locked(self.machine.folder("locks") / "pull", supervisor.check):
             if (found := self.call("image", "inspect", image)).returncode != 0:
-                # Outside Batch's folders, which anyone who may read jobs can download.
+                # The registry login is kept outside Batch's folders, because anyone who may read jobs can download
+                # those.
                 with tempfile.TemporaryDirectory() as private:
                     self._pull(image, plan, Path(private), supervisor, log)
                 found = self.call("image", "inspect", image)
         return json.loads(found.stdout)[0]
 
     def reserve(self, held: ExitStack) -> str:
-        """A container's name, marked as in use for as long as this runner lives, and removed with `held`."""
+        """Choose a container's name, and lock a file of that name while this runner lives.
+
+        The container is removed when `held` closes. If the runner is killed, the free lock tells `reap` to do it.
+        """
         name = f"batchyard-{os.urandom(8).hex()}"
         with locked(self.machine.folder("locks") / "containers"):
             try_lock(held.enter_context((self.machine.folder("containers") / name).open("a")).fileno())
@@ -54,7 +58,7 @@ class ContainerRuntime:
         return name
 
     def reap(self) -> None:
-        """Killing a task does not stop its container, which would keep its GPUs and its ports."""
+        """Remove the containers of killed runners, which would otherwise keep their GPUs and ports."""
         with locked(self.machine.folder("locks") / "containers"):
             for mark in list(self.machine.folder("containers").iterdir()):
                 with mark.open("a") as file:
@@ -64,7 +68,8 @@ class ContainerRuntime:
     def _remove(self, name: str) -> None:
         left = self.call("ps", "--all", "--quiet", "--filter", f"label=batchyard.attempt={name}")
         if containers := left.stdout.split():
-            self.call("kill", *containers)  # podman's rm would wait ten seconds first
+            # Kill them first, because `podman rm` would wait ten seconds.
+            self.call("kill", *containers)
             self.call("rm", "--force", "--volumes", *containers)
             left = self.call("ps", "--quiet", "--filter", f"label=batchyard.attempt={name}")
         if left.returncode == 0 and not left.stdout.strip():

@@ -60,7 +60,7 @@ class Data:
         (folder / "outputs").symlink_to(self.variables[DEFAULT_OUTPUT])
 
     def keep_replaced_outputs(self, code: Path) -> None:
-        """`rm -rf outputs; mkdir outputs` leaves a folder where the link to the share was."""
+        """Copy ./outputs to the share if the command has replaced the link with a folder, as `rm -rf; mkdir` does."""
         if (folder := code / "outputs").is_dir() and not folder.is_symlink():
             copy_tree(folder, self.outputs[DEFAULT_OUTPUT], lambda: None)
 
@@ -96,7 +96,7 @@ class Data:
         return self.machine.locate(f"{head}/{self.task.id}" if each_trial and not rest else volume_path)
 
     def _resume(self) -> None:
-        """Start from an earlier run's outputs. Later attempts must keep what this run has written since."""
+        """Copy an earlier run's outputs in, once. A retry must keep what this run has written since."""
         earlier = {name: output.resume for name, output in self.task.step.outputs.items() if output.resume}
         if not earlier or (done := self.task.folder / paths.RESUMED).exists():
             return
@@ -110,12 +110,13 @@ class Data:
                     copy_tree(source, self.outputs[name], self.check)
                     _open_to_all(self.outputs[name].rglob("*"))
         finally:
-            run.require_record()  # it may have been deleted during the copy
+            # The earlier run may have been deleted during the copy.
+            run.require_record()
         done.open("a").close()
 
 
 def _open_to_all(entries: Iterable[Path]) -> None:
-    """We are root, and the job is not. Shares and blobs are open to all already; NFS is not."""
+    """Let the job's user write to what the runner created as root. This matters on NFS, which enforces modes."""
     for path in entries:
         with suppress(OSError):
             path.chmod(0o777 if path.is_dir() else 0o666)

@@ -1,4 +1,8 @@
-"""Median stopping, decided by each trial from what a fixed number of its neighbours have written."""
+"""Median early stopping. Each trial compares itself with the trials whose numbers are near its own.
+
+A mark is a count of reported values at which a trial is judged. At each mark, a trial writes the average of its
+values so far to a file that the others read.
+"""
 
 import math
 import statistics
@@ -15,9 +19,11 @@ from .files import read_json, write_json
 from .metrics import Metrics
 from .task import Task
 
-_BEFORE, _AFTER = 16, 4  # the neighbours, by trial number
+# How many trials before and after this one it is compared with.
+_BEFORE, _AFTER = 16, 4
 _FEWEST_PEERS = 2
-_EVERY_MARK = 64  # beyond so many marks they thin out, so a long trial's file stays small
+# After this many marks they are spaced further apart, so that a long trial's file stays small.
+_EVERY_MARK = 64
 
 
 class MedianStop:

@@ -7,7 +7,10 @@ from batchyard.contract.states import Cause, State
 
 
 class Ended(Exception):
-    """The attempt is over, for `reason`. `log` names the log that shows why; `cause` is for `batchyard why`."""
+    """Raised when the attempt is over, for whatever reason, success included.
+
+    `reason` is a sentence for display, `cause` is the code for `batchyard why`, and `log` names the log to read.
+    """
 
     def __init__(
         self,
@@ -21,7 +24,7 @@ class Ended(Exception):
     ) -> None:
         super().__init__(reason)
         self.reason, self.exit_code, self.state, self.log, self.cause = reason, exit_code, state, log, cause
-        # When one rank fails the others soon do too, and the first is to blame.
+        # The time of the failure. When one rank fails the others soon do too, and the earliest is reported.
         self.at = at or time.time()
 
     def to_message(self) -> list[Any]:

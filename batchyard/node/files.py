@@ -15,7 +15,7 @@ _QUEUED_COPIES = 1000
 
 
 def read_json(path: Path) -> Any:
-    """None when there is no such file."""
+    """The file's content, or None if there is no such file."""
     try:
         return json.loads(path.read_bytes())
     except FileNotFoundError:
@@ -23,7 +23,7 @@ def read_json(path: Path) -> Any:
 
 
 def write_json(path: Path, value: Any) -> None:
-    """Readers see the old content or the new. SMB refuses a rename while a reader has the file open."""
+    """Replace the file atomically. The rename is retried, because SMB refuses it while a reader has the file open."""
     draft = path.with_name(path.name + ".tmp")
     for wait in (0.1, 0.5, 2, 5, 15, None):
         try:
@@ -38,7 +38,7 @@ def write_json(path: Path, value: Any) -> None:
 
 @contextmanager
 def locked(path: Path, while_waiting: Callable[[], None] = lambda: None) -> Iterator[None]:
-    """Exclude the other tasks of this node. The kernel frees the lock if its holder dies."""
+    """Hold a lock against the other tasks of this node. The kernel frees it if the holder dies."""
     with path.open("a") as file:
         while not try_lock(file.fileno()):
             while_waiting()
@@ -59,7 +59,7 @@ def remove(folder: Path) -> None:
 
 
 def copy_tree(source: Path, target: Path, check: Callable[[], None]) -> None:
-    """Several files at once, as each waits on the network. Modes and broken links are left out."""
+    """Copy a folder, several files at a time to hide the network's latency. Modes and broken links are left out."""
     from concurrent.futures import ThreadPoolExecutor, wait
 
     pool, copies = ThreadPoolExecutor(16), deque()

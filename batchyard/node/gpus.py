@@ -25,7 +25,7 @@ def claim_gpus(
     note: Callable[[str], None],
     check: Callable[[], None],
 ) -> list[str]:
-    """Indexes of GPUs that are this task's until `held` closes, or the runner dies."""
+    """Lock some of the node's GPUs for this task and return their indexes. They are freed when `held` closes."""
     present = _find(machine, note)
     per_slot = (machine.pool.gpus or len(present)) // machine.pool.slots
     wanted = per_slot if wanted is None else wanted
@@ -47,7 +47,8 @@ def claim_gpus(
                     mine.append(index)
             if len(mine) == wanted:
                 return sorted(mine, key=int)
-            check()  # Batch freed the slots a moment before their last task let go
+            # Batch can start this task a moment before the previous one has released its GPUs.
+            check()
             time.sleep(0.2)
 
 
@@ -67,7 +68,7 @@ def sample_gpus(indexes: list[str], path: Path, stop: threading.Event) -> None:
 
 
 def _find(machine: Machine, note: Callable[[str], None]) -> list[str]:
-    """A job must not train on the CPU of a GPU node without anyone noticing."""
+    """The indexes of the node's GPUs. Missing ones fail the run, which would otherwise train on the CPU unnoticed."""
     expected = machine.pool.gpus
     found = [] if expected == 0 else [row[0] for row in _query("index")]
     if expected and len(found) < expected:
@@ -89,5 +90,6 @@ def _query(fields: str) -> list[list[str]]:
 
 
 def _sample(index: str, name: str, *figures: str) -> GpuReading:
-    use, used, total = (int(figure) if figure.isdigit() else None for figure in figures)  # or "[N/A]"
+    # nvidia-smi prints "[N/A]" for a figure that it does not have.
+    use, used, total = (int(figure) if figure.isdigit() else None for figure in figures)
     return GpuReading(index, name, use, used, total)

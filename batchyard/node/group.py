@@ -1,7 +1,8 @@
-"""The nodes of one attempt. Batch sees only the primary's exit code, so the runners keep each other informed.
+"""The connections between the runners of a multi-node attempt.
 
-The primary listens on a port that it names, with a secret, in a file on the runs share. Each side then sends
-lines of JSON. Nodes get their ranks from the primary, since Batch gives none.
+Batch sees only the primary's exit code and gives nodes no rank, so the runners tell each other these things. The
+primary writes its address, its port and a secret to a file on the runs share. The others connect to it, and both
+sides then send lines of JSON.
 """
 
 import hmac
@@ -86,7 +87,7 @@ class Group:
         self.task, self.wake = task, wake
         spread = task.step.distribution
         count = (spread.processes_per_node or 1) if spread and spread.type == Framework.TENSORFLOW else 1
-        # Held until the commands start, so that nothing else takes the ports in the meantime.
+        # The ports that the commands will listen on. They stay bound until then, so that nothing else takes them.
         self._reserved = (
             [socket.create_server(("", 0)) for _ in range(count)] if spread or task.step.roles else []
         )
@@ -101,7 +102,7 @@ class Group:
 
 
 class Leader(Group):
-    """The primary. With one node it has no peers, and every wait is over at once."""
+    """The primary node's side. In a single-node task it has no peers, and never waits."""
 
     def __init__(self, machine: Machine, task: Task, wake: threading.Event, attempt: int) -> None:
         super().__init__(machine, task, wake)
@@ -147,7 +148,8 @@ class Leader(Group):
 
     def check(self) -> None:
         for rank, peer in enumerate(self.peers, start=1):
-            closed = peer.closed  # read first: whatever came before the close has then been heard
+            # Read this first. Once it is true, every message that the peer sent is in `heard`.
+            closed = peer.closed
             if Say.FAILED in peer.heard:
                 raise Ended.from_message(peer.heard[Say.FAILED]["ending"])
             if closed:
@@ -161,7 +163,10 @@ class Leader(Group):
             peer.send(kind)
 
     def disband(self, ending: Ended) -> Ended:
-        """Wait for the others to clean up, as Batch kills them when we exit. Returns the first cause of all."""
+        """Wait for the other nodes to clean up, since Batch kills them when the primary exits.
+
+        Returns the ending to record: a lost node before a killed runner, and otherwise the earliest failure.
+        """
         limit = time.monotonic() + GRACE_SECONDS + 60
         while not all(peer.closed for peer in self.peers) and time.monotonic() < limit:
             self.wake.wait(0.2)
@@ -184,7 +189,10 @@ class Leader(Group):
         )
 
     def _loss(self, rank: int) -> Ended:
-        """A node that still answers lost only its runner. One that does not is gone, and Batch will requeue."""
+        """Work out why a peer's connection closed.
+
+        If the node still answers, only its runner died and the attempt fails. If not, Batch will requeue the task.
+        """
         member = self.members[rank]
         try:
             socket.create_connection((member["address"], member["ports"][0]), timeout=5).close()
@@ -197,7 +205,7 @@ class Leader(Group):
 
 class Follower(Group):
     def join(self) -> None:
-        """The file may still be an earlier attempt's, so keep trying until a primary accepts us."""
+        """Connect to the primary. Its file may be left over from an earlier attempt, so keep trying until accepted."""
         limit = time.monotonic() + JOIN_SECONDS
         while time.monotonic() < limit:
             with suppress(OSError, ValueError):

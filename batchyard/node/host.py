@@ -10,7 +10,7 @@ from .python_env import Interpreter
 
 
 class Host:
-    """`Container` has the same members."""
+    """Starts commands directly on the node. `Container` has the same interface, for jobs with an image."""
 
     def __init__(self, machine: Machine, gpus: list[str], as_root: bool) -> None:
         self.owner: User | None = None if as_root else machine.user
@@ -28,7 +28,7 @@ class Host:
         return Interpreter.of_host()
 
     def launch(self, argv: list[str], env: dict[str, str], paths: dict[str, list[str]], cwd: Path) -> Launch:
-        """`paths` go before what variables such as PATH hold already."""
+        """`paths` holds folders to put at the front of variables such as PATH."""
         env = self._env | env
         for name, folders in paths.items():
             env[name] = os.pathsep.join(filter(None, [*folders, env.get(name)]))

@@ -14,7 +14,7 @@ from .machine import node_setting
 
 _TOKEN_URL = "http://169.254.169.254/metadata/identity/oauth2/token"
 _BUSY = (408, 429, 500, 502, 503, 504)
-# A new role takes up to ten minutes to work, and a new node's identity a little while.
+# Seconds to keep retrying. A new role assignment can take ten minutes to work.
 _ROLE_PATIENCE = "600"
 
 
@@ -25,13 +25,13 @@ def token_for(resource: str, client_id: str) -> str:
 
 
 def address_of(url: str) -> str:
-    """Where an Azure URL is served. The local cloud stands in for every host."""
+    """The address to call for an Azure URL: the URL itself, unless the local cloud has set a gateway."""
     gateway = node_setting("GATEWAY", "")
     return f"{gateway}/{url.removeprefix('https://')}" if gateway else url
 
 
 def ask(request: Request, failure: str, passing: tuple[int, ...]) -> dict[str, Any]:
-    """The JSON reply. Statuses in `passing` may go away, so they are retried as network faults are."""
+    """Send the request and return the JSON reply. Network errors and the HTTP statuses in `passing` are retried."""
     limit, pause = time.monotonic() + float(node_setting("ROLE_PATIENCE", _ROLE_PATIENCE)), 0.5
     while True:
         try:
@@ -55,7 +55,7 @@ def _opener() -> OpenerDirector:
 
 
 def _explanation(error: HTTPError) -> str:
-    """The token service, Key Vault and the registry each have a shape of their own."""
+    """The message in an error reply. The token service, Key Vault and the registry each format it differently."""
     try:
         body = json.load(error)
         detail = body.get("error_description") or (body.get("errors") or [body["error"]])[0]["message"]

@@ -8,7 +8,7 @@ from pathlib import Path
 
 
 class Log:
-    """Unbuffered. If the share fails, output is lost but the training goes on."""
+    """Writes go straight to the file. If the share fails, that output is lost but the training goes on."""
 
     def __init__(self, path: Path) -> None:
         self.name = path.name
@@ -36,7 +36,7 @@ class Log:
             self._close()
 
     def _masked(self, data: bytes) -> bytes:
-        """A secret may arrive in two pieces, so an ending that could begin one waits for the next write."""
+        """Mask the secrets in `data`. One can be split over two writes, so a possible start of one is held back."""
         data, cut = self._held + data, None
         for start in range(max(0, len(data) - len(self._secrets[0]) + 1), len(data)):
             if any(secret.startswith(data[start:]) and secret != data[start:] for secret in self._secrets):

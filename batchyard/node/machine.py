@@ -1,4 +1,4 @@
-"""The node, as Batch and the node contract describe it. Every default is Azure's."""
+"""The node that the runner is on, as Batch's environment variables describe it."""
 
 import json
 import os
@@ -18,6 +18,7 @@ from .files import locked
 
 
 def node_setting(name: str, default: str) -> str:
+    """A setting that only the local cloud changes, through an environment variable. `default` is Azure's."""
     return os.environ.get(f"BATCHYARD_NODE_{name}", default)
 
 
@@ -39,7 +40,7 @@ class Machine:
 
     @cached_property
     def pool(self) -> PoolFacts:
-        """What the pool's start task left for us."""
+        """The facts that the pool's start task wrote on this node."""
         return PoolFacts.from_json(json.loads((self.shared / POOL_FACTS_FILE).read_bytes()))
 
     def folder(self, name: str) -> Path:
@@ -49,7 +50,7 @@ class Machine:
         return path
 
     def locate(self, volume_path: str) -> Path:
-        """Where volume/path is. Results written below a missing mount would vanish with the node."""
+        """The node's path for volume/path. A missing mount fails the run, since results would vanish with the node."""
         volume, *rest = volume_path.split("/")
         if ".." in rest or volume in ("", ".", ".."):
             raise Ended(f"'{volume_path}' is not a path in a volume")
@@ -62,7 +63,7 @@ class Machine:
 
     @cached_property
     def user(self) -> User | None:
-        """Who runs commands; None for whoever runs the runner."""
+        """The user who runs the job's commands, created if need be. None means the runner's own user."""
         name = node_setting("USER", "batchyard")
         if name == "self":
             return None
@@ -80,7 +81,8 @@ class Machine:
             return own
         primary = os.environ.get("AZ_BATCH_MASTER_NODE", "127.0.0.1").partition(":")[0]
         with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as probe:
-            probe.connect((primary, 9))  # sends nothing; it only picks the route
+            # Connecting a UDP socket sends nothing. It only makes the kernel pick the route.
+            probe.connect((primary, 9))
             return probe.getsockname()[0]
 
     def interface(self) -> str:
@@ -103,7 +105,7 @@ def hand_over(folder: Path, user: User | None) -> None:
 
 
 def open_way_to(folder: Path) -> None:
-    """Batch's own folders admit only Batch's users."""
+    """Let every user pass through `folder` and its parents. Batch's folders admit only its own users."""
     for path in (folder, *folder.parents) if node_setting("USER", "") != "self" else ():
         if not (mode := path.stat().st_mode) & 0o001:
             path.chmod(mode | 0o001)

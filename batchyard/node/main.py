@@ -1,4 +1,4 @@
-"""What Batch runs: `run` for a task, `coordinate` first on each of its nodes, `release` after a job."""
+"""The runner's commands. `Verb` says when Batch runs each."""
 
 import os
 import signal
@@ -26,7 +26,8 @@ def main() -> int:
     verbs = {Verb.RUN: run, Verb.COORDINATE: coordinate, Verb.WORK: work, Verb.RELEASE: reap}
     try:
         return verbs[Verb(sys.argv[1])](Machine())
-    except Ended as ending:  # the share is out of reach, so Batch's stderr.txt is all there is
+    except Ended as ending:
+        # Nothing could be recorded on the share, so print the reason for Batch to keep in stderr.txt.
         print(f"batchyard: {ending.reason}", file=sys.stderr)
         return 1
 
@@ -35,7 +36,7 @@ def run(machine: Machine) -> int:
     reap(machine)
     task = Task(machine)
     record = Recorder(task.run_folder, task.id)
-    # It is finished already if its node was lost between our last write and Batch's.
+    # The record can be finished already, if the node was lost before Batch saw the last runner exit.
     if not record.finished:
         _attempt(machine, task, record)
     if record.finished and task.plan.many_tasks:
@@ -49,9 +50,13 @@ def run(machine: Machine) -> int:
 
 
 def coordinate(machine: Machine) -> int:
-    """Batch starts the primary's command only when this has ended everywhere, so the others work detached."""
+    """Start a background runner on each node but the primary.
+
+    It must be in the background, because Batch starts the primary's command only after this has exited everywhere.
+    """
     if os.environ["AZ_BATCH_IS_CURRENT_NODE_MASTER"].lower() != "true":
-        Task(machine)  # fail now, and visibly, if this node cannot see the run
+        # Load the plan now, so that Batch reports the failure if this node cannot see the run.
+        Task(machine)
         with (machine.task_folder / "runner.txt").open("ab") as output:
             command = [sys.executable, "-I", sys.argv[0], Verb.WORK.value]
             subprocess.Popen(
@@ -91,7 +96,8 @@ def _attempt(machine: Machine, task: Task, record: Recorder) -> None:
     ending = attempt.run()
     record.end(ending, task.step.retries, attempt.metrics.objective())
     if record.state == State.INTERRUPTED:
-        # Exiting would count as a failure. Batch is about to end us itself: to requeue the task, or at the deadline.
+        # Batch would count an exit as a failure. So wait for it to kill the runner, as it will when it requeues the
+        # task or the deadline comes.
         time.sleep(_SHUTDOWN_SECONDS if told_to_stop.is_set() else _REQUEUE_SECONDS)
     return None
 

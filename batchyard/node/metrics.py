@@ -20,7 +20,7 @@ _NUMBER = re.compile(r"[-+]?(?:(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?|nan\b|inf(?:ini
 
 
 class Lines:
-    """Split a stream at \\n or \\r, in constant memory: of an endless line, only the start is kept."""
+    """Split a stream into lines at newlines and carriage returns. Only the start of a very long line is kept."""
 
     def __init__(self) -> None:
         self._rest = bytearray()
@@ -56,7 +56,7 @@ class Metrics:
 
     def flush(self, *, last: bool = False) -> None:
         with suppress(OSError), self._source.open("rb") as file:
-            # Only as far as the file goes now, or a fast writer would keep the runner from its other checks.
+            # Stop at the file's present size, or a fast writer would keep the runner from its other checks.
             size = os.fstat(file.fileno()).st_size
             file.seek(self._offset)
             while self._offset < size and (chunk := file.read(1 << 20)):
@@ -93,7 +93,7 @@ class Metrics:
                 )
 
     def _add(self, values: dict[str, float]) -> None:
-        """A value without a step follows the metric's last one."""
+        """Record some metrics. Without a `step` among them, each gets its own last step plus one."""
         step = values.pop("step", math.nan)
         with self._lock:
             for name, value in values.items():

@@ -1,7 +1,8 @@
-"""Open MPI without SSH.
+"""Run Open MPI without SSH.
 
-mpirun starts its daemons through a launch agent. Ours leaves each request in a folder, and the runners carry it
-to its node over their own connection, into the same container and environment that the command has there.
+mpirun starts a daemon on each node by calling a launch agent, normally ssh. Our agent writes the command to a file
+instead. The primary's runner sends it to the runner of that node, which starts it in the job's container and
+environment.
 """
 
 import os
@@ -30,8 +31,8 @@ host=$1; shift
 printf '%s\\n%s\\n' "$host" "$*" >"$request" && mv "$request" "$request.request"
 exec sleep 2147483647
 """
-# Starts one rank. The variable is the daemon's, so it names this node's folder. After SIGTERM this shell waits on
-# a pipe from the runner, because mpirun kills all ranks as soon as one has ended.
+# Starts one rank. $BATCHYARD_MPI comes from this node's daemon, so it names this node's folder. After SIGTERM the
+# shell stays alive by reading a pipe from the runner, because mpirun kills all ranks as soon as one has ended.
 _RANK = """\
 exec >"$BATCHYARD_MPI/$OMPI_COMM_WORLD_RANK.out" 2>&1 </dev/null {mark}<"$BATCHYARD_MPI/$OMPI_COMM_WORLD_RANK.hold"
 cd {code} || exit
@@ -51,7 +52,7 @@ exit 127
 
 
 def add_hpc_image_mpi(workplace: Workplace) -> None:
-    """The HPC image keeps Open MPI behind environment modules."""
+    """Put the Open MPI of Azure's HPC image on PATH, where it otherwise appears only after `module load`."""
     homes = sorted(Path("/opt").glob("hpcx*/ompi")) or sorted(Path("/opt").glob("openmpi*"))
     if homes and not (workplace.step.image or workplace.step.conda or shutil.which("mpirun")):
         libraries = [
@@ -65,7 +66,7 @@ def add_hpc_image_mpi(workplace: Workplace) -> None:
 
 class Mpi:
     def __init__(self, workplace: Workplace, layout: Layout, send: Callable[[int, str], None]) -> None:
-        """`send` has another node start a command."""
+        """`send(node, command)` asks the runner of another node to start a command."""
         self.workplace, self.layout, self.send = workplace, layout, send
         self.folder = workplace.exchange / "mpi"
 
@@ -73,7 +74,7 @@ class Mpi:
         workplace = self.workplace
         self.folder.mkdir()
         (self.folder / "agent").write_text(_AGENT)
-        # By name, on PATH: Open MPI splits the agent's setting at spaces.
+        # The agent is found through PATH, because Open MPI would split a full path at any space.
         write_launcher(self.folder / "batchyard-mpi-agent", ["sh", str(self.folder / "agent")])
         workplace.paths["PATH"].append(str(self.folder))
         settings = {"plm_rsh_agent": "batchyard-mpi-agent", "plm_rsh_no_tree_spawn": "1", "routed": "direct"}
@@ -109,7 +110,7 @@ class Mpi:
 
     def spawn(self, command: str) -> None:
         workplace = self.workplace
-        # Open MPI's files are named by host, and local nodes share one.
+        # Open MPI names its temporary files by host name, which all nodes of a local stack have in common.
         launch = workplace.launch(["sh", "-c", command], {"TMPDIR": str(self.folder)})
         workplace.supervisor.start("the MPI daemon", launch, workplace.setup_log)
 
@@ -126,7 +127,7 @@ class Mpi:
             raise failure
 
     def stop_ranks(self, log_of: Callable[[int], Log]) -> None:
-        """Give this node's ranks their SIGTERM and their time. mpirun would give them one second."""
+        """Send SIGTERM to this node's ranks and wait out the grace period. mpirun would allow them only one second."""
         shells, groups, pumps = set(), [], []
         for number in self.layout.numbers:
             for shell in marked_groups(self.folder / f"{number}.hold"):
@@ -167,9 +168,8 @@ class Mpi:
             held.callback(os.close, os.open(hold, os.O_RDWR))
             os.mkfifo(pipe := self.folder / f"{number}.out")
             reader = os.open(pipe, os.O_RDONLY | os.O_NONBLOCK)
-            writer = os.open(
-                pipe, os.O_WRONLY
-            )  # without one, the reader would see the end before the rank starts
+            # Hold a writer open, or the reader would see end-of-file before the rank starts.
+            writer = os.open(pipe, os.O_WRONLY)
             os.set_blocking(reader, True)
             held.callback(pump(reader, logs[number]).join, 2)
             held.callback(os.close, writer)

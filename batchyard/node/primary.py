@@ -63,7 +63,8 @@ class Primary(Attempt):
             self.supervisor.wait([self.supervisor.start("mpirun", launch, self.setup_log)])
             return
         self.supervisor.wait(self.start_ranks())
-        if self.layout.kind not in (Kind.ROLES, Kind.PRIMARY):  # which end with the primary
+        # In those two kinds the task ends with the primary's command. In the others it waits for every node.
+        if self.layout.kind not in (Kind.ROLES, Kind.PRIMARY):
             wait_until(lambda: leader.all_said(Say.DONE))
 
     def report(self, ending: Ended) -> None:
@@ -104,13 +105,14 @@ class Primary(Attempt):
         )
 
     def _check_limits(self) -> None:
-        """Batch promises no SIGTERM, so its own limits are only the backstop."""
+        """End the attempt at a time limit or a cancellation. Batch could do that too, but may kill without SIGTERM."""
         limit, now = self.step.max_duration, time.monotonic()
         if limit and now - self._started > limit:
             raise Ended(f"the attempt ran longer than its max_duration of {limit}s", 124, cause=Cause.TIME)
         if now >= self._next_look:
             self._next_look = now + 1
-            with suppress(OSError, ValueError):  # a hiccup of the share is no reason to stop training
+            # A passing error from the share is no reason to stop training.
+            with suppress(OSError, ValueError):
                 if self.task.is_cancelled:
                     raise Ended("cancelled", state=State.CANCELLED)
                 if self.task.is_overdue():

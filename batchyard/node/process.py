@@ -19,9 +19,10 @@ from .machine import User
 from .stopping import groups_of, signal_groups, terminate_groups
 
 GRACE_SECONDS = 30
-LONGEST_WORD = 32 * os.sysconf("SC_PAGE_SIZE") - 1  # Linux's limit for one argument or one variable
+# Linux's limit on the bytes in one argument or one environment variable.
+LONGEST_WORD = 32 * os.sysconf("SC_PAGE_SIZE") - 1
 
-# Batch may end the runner with SIGKILL. This shell then reads end-of-file and ends the command.
+# A shell that kills the command if the runner dies, which it notices as end-of-file on its input.
 _WATCHDOG = 'read -r _ || kill -s KILL -- "-$0"'
 
 
@@ -33,7 +34,7 @@ class Launch:
     user: User | None = None
     stdin: bytes | None = None
     terminate: Callable[[Log], list[threading.Thread]] | None = None
-    """Takes the place of `terminate_groups` for a command that is not our child."""
+    """Used instead of `terminate_groups` for a command in a container, which is not the runner's child."""
 
 
 class Process:
@@ -43,7 +44,8 @@ class Process:
         self.ended_at = 0.0
         reader, writer = os.pipe()
         try:
-            if launch.user:  # or the command could not open /dev/stdout
+            # The command's user must own the pipe, or opening /dev/stdout would fail.
+            if launch.user:
                 os.fchown(writer, launch.user.uid, launch.user.gid)
             self._popen = _start(label, launch, log, writer)
         finally:
@@ -73,7 +75,8 @@ class Process:
 
     def drain(self) -> None:
         for thread in self._pumps:
-            thread.join(timeout=2)  # a daemon that left the group may hold the pipe for ever
+            # The wait is limited, because a daemon that the command started may hold the pipe open for ever.
+            thread.join(timeout=2)
 
     def failure(self) -> Ended:
         return exit_failure(self.label, self.exit_code or 0, self.log.name, self.ended_at)
@@ -88,7 +91,7 @@ class Process:
 
 
 class Supervisor:
-    """Every process of an attempt on this node. What one leaves in the background lives until `stop`."""
+    """Starts and watches the processes of an attempt on this node. Their background processes live until it ends."""
 
     def __init__(self, check: Callable[[], None], wake: threading.Event) -> None:
         self.check, self.wake = check, wake
@@ -126,7 +129,7 @@ class Supervisor:
         running = [process for process in self._processes if process.exit_code is None]
         for process in running:
             process.terminate()
-        # The shell dies at once; the grace is for its children, which may be saving a checkpoint.
+        # Wait for the whole process group. The shell dies at once, but its children may be saving a checkpoint.
         limit = time.monotonic() + GRACE_SECONDS
         while any(process.lingers for process in running) and time.monotonic() < limit:
             time.sleep(0.05)
@@ -149,7 +152,7 @@ def pump(descriptor: int, log: Log) -> threading.Thread:
 
 
 def require_startable(words: list[str], env: dict[str, str]) -> None:
-    """The system's own error would name neither the argument nor the variable."""
+    """Refuse an argument or environment variable that is too long, by name. The system's error would not say which."""
     texts = {f"the variable {name}": f"{name}={value}" for name, value in env.items()}
     texts |= {f"argument {number} of the command": word for number, word in enumerate(words)}
     for what, text in texts.items():

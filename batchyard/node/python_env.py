@@ -1,7 +1,8 @@
-"""A job's Python: its requirements, built once per node, under a layer of the task's own.
+"""Build a job's virtual environment.
 
-Environments are laid out by hand because the node's Python may lack `ensurepip`. Each sees the packages
-of the Python below it, pip among them.
+The requirements are installed once per node, in a cached environment. Each task gets an empty environment on top,
+which sees the cached packages and those of the base Python, pip among them. The folders are made by hand because
+the node's Python may lack `ensurepip`.
 """
 
 import hashlib
@@ -77,7 +78,11 @@ class Builder:
         return f"lib/python{self.base.version}/site-packages"
 
     def _cached(self, key: list[object], files: list[Path]) -> Path:
-        """What pip builds from source may depend on any variable, so it serves only jobs with the same ones."""
+        """The cached environment for these requirements, built if need be.
+
+        A package built from source may depend on any environment variable. So an environment that may hold one is
+        shared only between jobs with the same variables.
+        """
         variables = digest(self.steering.constants)
 
         def build(folder: Path) -> None:
@@ -93,7 +98,7 @@ class Builder:
         return folder
 
     def _may_hold_builds(self, folder: Path) -> bool:
-        """pip keeps the wheels that it builds in its cache. Its older way to build leaves an .egg-info."""
+        """Whether pip may have built a package from source: it then leaves a wheel in its cache, or an .egg-info."""
         if not (cache := pip_cache(self.cache, self.steering, self.owner)):
             return True
         return any((cache / "wheels").rglob("*.whl")) or any((folder / self._packages).glob("*.egg-info"))
@@ -149,7 +154,8 @@ def pip_cache(root: Path, steering: Steering, owner: User | None) -> Path | None
         return None
     home = root / f"pip-{owner.uid if owner else os.geteuid()}"
     folder = home / digest([steering.constants, steering.build_variables])
-    if node_setting("USER", "") == "self":  # a local node is short-lived, so the downloads stay with its user
+    # A local stack's nodes are short-lived, so downloads go to the user's own pip cache.
+    if node_setting("USER", "") == "self":
         home = steering.on_node(Path(pwd.getpwuid(os.geteuid()).pw_dir, ".cache/pip")) or home
     for name in ("http", "http-v2"):
         for path in (home / name, folder):

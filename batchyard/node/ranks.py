@@ -63,13 +63,13 @@ class Layout:
 
     @property
     def slots(self) -> int:
-        """Processes for each node, whether we start them or the job's own launcher does."""
+        """How many processes a node runs, whether the runner starts them or the job's own launcher does."""
         asked = spread.processes_per_node if (spread := self.task.step.distribution) else None
         return asked or (1 if self.kind == Kind.TENSORFLOW else max(1, self.gpus))
 
     @property
     def per_node(self) -> int:
-        """Ranks with a log of their own."""
+        """How many ranks a node has, each with a log of its own."""
         return self.slots if self.kind in (Kind.PYTORCH, Kind.MPI, Kind.TENSORFLOW) else 1
 
     @property
@@ -89,7 +89,7 @@ class Layout:
         return named
 
     def ranks(self) -> list[Rank]:
-        """For MPI there are none: mpirun starts them."""
+        """The commands that the runner starts on this node. An MPI job has none, because mpirun starts its ranks."""
         step, node = self.task.step, self.group.rank
         if self.kind == Kind.MPI or (self.kind == Kind.PRIMARY and node):
             return []
@@ -136,7 +136,8 @@ class Layout:
         env |= {"LOCAL_WORLD_SIZE": self.per_node, "MASTER_ADDR": self.hosts[0], "MASTER_PORT": self._port(0)}
         env |= {"TORCHELASTIC_RUN_ID": self.task.run, "TORCHELASTIC_RESTART_COUNT": self.group.attempt - 1}
         if self.per_node > 1 and "OMP_NUM_THREADS" not in self.task.step.env:
-            env["OMP_NUM_THREADS"] = 1  # as torchrun does, or each rank would take every core
+            # torchrun does the same, since each rank would otherwise start a thread for every core.
+            env["OMP_NUM_THREADS"] = 1
         return {name: str(value) for name, value in env.items()}
 
     def _role_variables(self) -> dict[str, str]:

@@ -19,7 +19,10 @@ _RUN_IN_PATH = re.compile(r"/([^/]+)/(\1-[0-9a-f]+-\d+)(?:/|$)")
 
 
 def note_filled_outputs(task: Task, outputs: dict[str, Path]) -> None:
-    """Record which outputs hold files. Later, a blob volume could not tell an empty folder from a removed one."""
+    """Record which outputs hold files, so that a run resuming from them can tell "empty" from "deleted".
+
+    A blob volume keeps no empty folders, so the two look the same there.
+    """
     filled = [name for name, path in outputs.items() if _holds_anything(path)]
     if filled or (task.folder / paths.FILLED).exists():
         write_json(task.folder / paths.FILLED, filled)
@@ -27,7 +30,7 @@ def note_filled_outputs(task: Task, outputs: dict[str, Path]) -> None:
 
 class EarlierRun:
     def __init__(self, machine: Machine, task: Task, volume_paths: Iterable[str]) -> None:
-        """A plan without `resumed_from` names the run only in the paths of its outputs."""
+        """The first release's plans have no `resumed_from`, so the run's id is then taken from the output paths."""
         named = (found[2] for path in volume_paths if (found := _RUN_IN_PATH.search(path)))
         self._id: str = task.plan.resumed_from or next(named, "")
         self._folder = machine.locate(f"{paths.RUNS_SHARE}/{paths.run_folder(self._id)}")
@@ -39,10 +42,10 @@ class EarlierRun:
             raise Ended(f"the run to resume from, {self._id}, has been deleted", cause=Cause.INPUT)
 
     def require_output(self, name: str, volume_path: str, path: Path) -> None:
-        """A task that never ran, or that wrote nothing, leaves nothing to miss."""
+        """Fail if the earlier task left this output and it is gone. A task that never ran or wrote nothing passes."""
         record = read_task(self._folder, self._task)
         filled = name in (read_json(self._folder / paths.task_folder(self._task) / paths.FILLED) or [])
-        # The runs share keeps empty folders, and each is made before the command starts.
+        # On the runs share an output's folder is made before the command starts, and stays even if it is empty.
         made = volume_path.startswith(f"{paths.RUNS_SHARE}/") and any(
             attempt.state in (State.SUCCEEDED, State.STOPPED) or paths.is_rank_log(attempt.log)
             for attempt in record.attempts

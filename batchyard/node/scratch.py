@@ -1,4 +1,4 @@
-"""Room on the node's own disk. It lies outside the task's folder, so Batch never cleans it up."""
+"""Scratch folders on the node's own disk. They are outside the task's folder, so the runner must remove them."""
 
 import os
 import shutil
@@ -10,7 +10,7 @@ from .machine import Machine, node_setting
 
 
 def claim_scratch(machine: Machine, held: ExitStack) -> Path:
-    """A new folder, marked as in use for as long as this runner lives, and removed with `held`."""
+    """Make a scratch folder, which is removed when `held` closes. A lock in it shows that its runner is alive."""
     folder = _disk(machine) / os.urandom(8).hex()
     with locked(machine.folder("locks") / "scratch"):
         folder.mkdir()
@@ -25,14 +25,15 @@ def reap_scratch(machine: Machine) -> None:
             with ExitStack() as opened:
                 try:
                     abandoned = try_lock(opened.enter_context((folder / "lock").open()).fileno())
-                except FileNotFoundError:  # half removed
+                except FileNotFoundError:
+                    # An earlier removal got as far as the lock file.
                     abandoned = True
                 if abandoned:
                     remove(folder)
 
 
 def _disk(machine: Machine) -> Path:
-    """On the larger of the temp disk, where Batch keeps tasks, and the OS disk."""
+    """The parent of all scratch folders, on the VM's temporary disk or its OS disk, whichever is larger."""
     own = machine.folder("scratch")
     if (
         node_setting("USER", "") == "self"

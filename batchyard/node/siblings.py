@@ -1,4 +1,4 @@
-"""What a step or a trial decides from the other tasks of its run. There is no controller to do it."""
+"""Decide from the records of a run's other tasks whether this step or trial should run."""
 
 import time
 from contextlib import suppress
@@ -37,7 +37,11 @@ def nothing_else_can_run(task: Task) -> bool:
 
 
 def _too_many_failures(task: Task) -> bool:
-    """Counting lists every failure. So under a limit of 200 or more, one trial in each hundredth of it counts."""
+    """Whether more trials have failed than max_failures allows.
+
+    Counting means listing a folder of all failures. With a limit of 200 or more that is slow, so only one trial in
+    every limit / 100 does it.
+    """
     if not task.sweep or (limit := task.sweep.max_failures) >= task.sweep.trials:
         return False
     if trial_number(task.id) % max(1, limit // 100):
@@ -48,7 +52,7 @@ def _too_many_failures(task: Task) -> bool:
 
 
 def _final_state(task: Task, parent: str) -> State:
-    """Batch says that the parent is over, but this node's view of the share may be a second or two old."""
+    """How an earlier step ended. Its record is waited for, since this node's view of the share can lag."""
     limit = time.monotonic() + 10
     while not (record := read_task(task.run_folder, parent)).finished and time.monotonic() < limit:
         time.sleep(0.5)

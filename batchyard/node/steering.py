@@ -1,7 +1,7 @@
-"""What steers an install, for the key of the environment cache.
+"""Compute the cache key of a pip or conda environment: everything that affects what gets installed.
 
-Only what is known to come from an index, or to be fixed for good, may be shared between tasks. Anything else
-raises `Unshareable`, and is installed for each task.
+An environment is cached only if each package comes from an index or is pinned by a hash. For anything else, such as
+a local folder, `Unshareable` is raised and each task installs its own.
 """
 
 import os
@@ -65,16 +65,16 @@ class Unshareable(Exception):
 
 @dataclass(frozen=True)
 class Steering:
-    """What its methods return holds secrets, so only its hash may be kept."""
+    """Collects the parts of a cache key. They can contain secrets, so store only their hash."""
 
     code: Path
     env: dict[str, str]
     constants: dict[str, str]
-    """The job's secrets, and the variables that it gives without an expression. A build may read any."""
+    """The job's secrets, and its `env` values that contain no expression. A package's build may read any of them."""
     on_node: Callable[[Path], Path | None]
-    """Where the node has a path that the job sees; None for one in its image."""
+    """Turns a path that the job sees into the node's path. Gives None for a path inside the job's image."""
     passing: list[Path]
-    """The folders that go with the task."""
+    """The folders that are deleted when the task ends."""
 
     @property
     def build_variables(self) -> dict[str, str]:
@@ -130,7 +130,7 @@ class Steering:
         _require(not any((self.code / named[1] / name).exists() for name in ("setup.py", "pyproject.toml")))
 
     def _option(self, name: str, value: str, folder: Path, seen: set[Path]) -> Any:
-        """What the option brings in besides its own text."""
+        """What a pip option adds to the key besides its own text, such as the content of a file that it names."""
         if name in ("requirement", "constraint"):
             _require(":" not in value)
             return self._file(folder / value, seen)
@@ -141,12 +141,13 @@ class Steering:
         return None
 
     def _wheels(self, folder: Path) -> list[Any]:
-        """A folder of packages that outlives the task, such as an input, counts with what it holds now."""
+        """The key of a --find-links folder: its files' names, sizes and times. The folder must outlive the task."""
         if not (path := folder.is_absolute() and self.on_node(folder)) or not path.is_dir():
             raise Unshareable
         _require(not any(path.resolve().is_relative_to(own.resolve()) for own in self.passing))
         files = sorted(file for file in path.iterdir() if file.is_file())
-        _require(not any(".htm" in file.name for file in files))  # pip would follow a page's links
+        # pip would follow the links in an HTML page, to files that the key does not cover.
+        _require(not any(".htm" in file.name for file in files))
         return [(file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in files]
 
     def _variables(self) -> dict[str, Any]:
@@ -185,7 +186,7 @@ def _options(text: str) -> Iterator[tuple[str, str]]:
 
 
 def _lines(file: Path) -> list[str]:
-    """As pip reads them: continued lines joined, and then comments removed."""
+    """The lines of a requirements file as pip reads them: continued lines joined, then comments removed."""
     if not file.is_file():
         raise Ended(
             f"{file.name} is not in the code snapshot; check .gitignore and .batchyardignore",

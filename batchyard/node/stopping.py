@@ -1,8 +1,8 @@
 """Send SIGTERM to a command's processes without breaking its pipes.
 
-In `python train.py | tee log`, a `tee` that dies of the same signal takes the checkpoint with it: the program's
-next `print` fails. So a filter is left to end with its input. /proc says which processes are filters; where
-there is none, as on macOS, the whole group is signalled.
+In `python train.py | tee log`, SIGTERM would kill `tee` at once. The program's next `print` would then fail while
+it is saving its checkpoint. So a filter, such as `tee`, gets no signal and ends when its input does. Filters are
+found through /proc. Where there is none, as on macOS, the whole process group is signalled.
 """
 
 import os
@@ -18,7 +18,7 @@ from typing import NamedTuple
 from .log import Log
 
 MARK = 9
-"""The descriptor on which a shell of ours keeps a file open, so that `marked_groups` finds it."""
+"""A file descriptor. Our wrapper shells hold a known file open on it, by which `marked_groups` finds them."""
 
 _FLUSH_SECONDS = 3
 _PROC = Path("/proc")
@@ -43,7 +43,7 @@ class Member(NamedTuple):
     group: int
     parent: int
     survives: bool
-    """It handles or ignores SIGTERM."""
+    """Whether the process handles or ignores SIGTERM."""
     ends: list[End]
 
 
@@ -58,7 +58,7 @@ class Pipelines:
         for end in ends:
             if not end.writes:
                 readers.setdefault(end.pipe, []).append(end)
-        # Pipes that are nobody's standard stream are a program's own, such as those to its data loaders.
+        # Only pipes on a standard stream count. The others are internal to a program, such as a DataLoader's.
         self.links = [
             (writer, reader)
             for writer in ends
@@ -67,7 +67,10 @@ class Pipelines:
         ]
 
     def filters(self) -> set[int]:
-        """Those that only read a pipe, and that SIGTERM would kill. A script is none: it has a next line."""
+        """The processes that read a pipe and that SIGTERM would kill.
+
+        A shell script is never a filter, because if it were spared it would go on to its next command.
+        """
         joined = {frozenset((writer.pid, reader.pid)) for writer, reader in self.links}
         scripts = {m.parent for pid, m in self.members.items() if frozenset((pid, m.parent)) not in joined}
         scripts |= {ancestor for pid in self.survivors for ancestor in self._ancestors(pid)}
@@ -86,9 +89,9 @@ class Pipelines:
 
 
 def groups_of(leader: int) -> list[int]:
-    """A command's process group, then those that were started in it, as `timeout` starts one.
+    """A command's process group, followed by the groups that its processes started, as `timeout` does.
 
-    One in a session of its own is a daemon, or is looked after by its launcher.
+    Groups in another session are left out: they are daemons, or their own launcher stops them.
     """
     lineages, groups = _lineages(), [leader]
     for group in groups:
@@ -103,8 +106,8 @@ def groups_of(leader: int) -> list[int]:
 
 
 def terminate_groups(groups: list[int], log: Log) -> list[threading.Thread]:
-    """`groups` is what `groups_of` gave. Returns the threads that may still write to `log`."""
-    # Frozen, so that no process starts between the look and the signals.
+    """Send SIGTERM to the result of `groups_of`, sparing filters. Returns threads that may still write to `log`."""
+    # Pause the processes, so that none starts between listing them and signalling them.
     signal_groups(groups, signal.SIGSTOP)
     try:
         members = {pid: member for pid in members_of(groups) if (member := _describe(pid))}
@@ -119,9 +122,11 @@ def terminate_groups(groups: list[int], log: Log) -> list[threading.Thread]:
         else:
             signal_groups(groups, signal.SIGTERM)
     finally:
-        # The first comes last: when it ends, the kernel hangs up on the others if they are still frozen.
+        # Resume the command's own group last. If it ended while others were paused, the kernel would send them
+        # SIGHUP.
         signal_groups(groups[::-1], signal.SIGCONT)
-    # These have only their buffers left to write. One that takes longer is no filter, as in `yes | program`.
+    # Filters whose writers were all killed get a moment to flush. One that goes on longer is doing real work, like
+    # `program` in `yes | program`, and is signalled after all.
     unfed = filters - pipelines.downstream(pipelines.survivors)
 
     def terminate_later() -> None:
@@ -152,14 +157,14 @@ def marked_groups(file: Path) -> list[int]:
     for pid in _pids():
         with suppress(OSError):
             mark = _PROC / f"{pid}/fd/{MARK}"
-            # The name first, since a look at a stranger's file could hang on its file system.
+            # Compare names first, because stat on an unrelated process's file could hang on a network mount.
             if mark.readlink().name == file.name and mark.samefile(file) and os.getpgid(pid) == pid:
                 found.append(pid)
     return found
 
 
 def _stand_in_for_readers(pipelines: Pipelines, filters: set[int], log: Log) -> list[threading.Thread]:
-    """Keep a pipe open whose writer lives on and whose reader must be signalled, as in `x=$(program)`."""
+    """Take over reading each pipe whose reader will be killed while its writer lives on, as in `x=$(program)`."""
     lasting, threads = pipelines.survivors | filters, []
     by_pipe: dict[tuple[int, int], list[tuple[End, End]]] = {}
     for writer, reader in pipelines.links:
@@ -169,7 +174,7 @@ def _stand_in_for_readers(pipelines: Pipelines, filters: set[int], log: Log) -> 
         readers = {reader.pid for _, reader in links}
         if readers <= filters:
             continue
-        # Standard output alone may be data or a password, which must stay out of the log.
+        # Log the pipe only if it carries standard error. Standard output alone may be data or a password.
         is_log = any(writer.descriptor == 2 for writer, _ in links)
         with suppress(OSError):
             end = links[0][1]
@@ -210,7 +215,7 @@ def _lineages() -> dict[int, Lineage]:
 
 
 def _lineage(pid: int) -> Lineage | None:
-    """None for a process that has ended."""
+    """The process's parent, group and session, or None if it has ended."""
     with suppress(OSError, ValueError):
         state, parent, group, session = (_PROC / f"{pid}/stat").read_bytes().rpartition(b")")[2].split()[:4]
         return None if state == b"Z" else Lineage(int(parent), int(group), int(session))

@@ -36,7 +36,7 @@ class Task:
         return (self.run_folder / paths.CANCEL).exists()
 
     def is_overdue(self) -> bool:
-        """Whether Batch is about to kill the job. The stack's expiry can move, so it is read again and again."""
+        """Whether the run's deadline or the stack's expiry is near. The expiry can be changed, so it is reread."""
         if time.monotonic() >= self._next_read:
             self._next_read = time.monotonic() + 20
             stack = StackFacts.from_json(read_json(self.run_folder.parents[1] / paths.CONNECTION) or {})

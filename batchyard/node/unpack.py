@@ -13,9 +13,9 @@ _CHECK_EVERY = 5000
 
 
 def unpack(source: Path, folder: Path, check: Callable[[], None]) -> None:
-    """A snapshot holds files and folders only. With links refused, no name without `..` can leave `folder`.
+    """Extract a snapshot into `folder`. Links and paths with `..` are refused, so nothing can land outside it.
 
-    `extractall` resolves each path on the disk and keeps every header, which takes several times as long.
+    `TarFile.extractall` would take several times as long, since it resolves each path and keeps every header.
     """
     folder.mkdir()
     made, count = {""}, 0
@@ -32,7 +32,8 @@ def unpack(source: Path, folder: Path, check: Callable[[], None]) -> None:
                 _write(f"{folder}/{name}", member, stream)
             if (count := count + 1) % _CHECK_EVERY == 0:
                 check()
-        while stream.read(_CHUNK):  # gzip verifies its checksum at the end
+        # Read to the end, where gzip verifies its checksum.
+        while stream.read(_CHUNK):
             pass
 
 

@@ -1,4 +1,4 @@
-"""The attempt on each of a task's other nodes."""
+"""The attempt on a node other than the primary."""
 
 import threading
 from collections.abc import Callable
@@ -34,7 +34,8 @@ class Worker(Attempt):
         self.supervisor.wait_until(lambda: Say.GO in self.leader.heard)
         self.supervisor.wait(self.start_ranks())
         self.leader.send(Say.DONE)
-        self.supervisor.wait_until(lambda: False)  # until the primary says stop
+        # Wait until the primary says stop, at which a check raises `Ended`.
+        self.supervisor.wait_until(lambda: False)
 
     def report(self, ending: Ended) -> None:
         if ending.reason:

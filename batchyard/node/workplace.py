@@ -1,4 +1,4 @@
-"""Where a task's commands run on this node: their folder, their variables, their Python, perhaps an image."""
+"""Prepare what a task's commands need on this node: folder, environment variables, Python and container."""
 
 import os
 import shlex
@@ -48,7 +48,7 @@ class Workplace:
         self.executor: Host | Container
 
     def prepare(self, env: dict[str, str], gpus: list[str], is_primary: bool, held: ExitStack) -> None:
-        """`env` holds the attempt's variables. The job's own are added to it, and win."""
+        """`env` holds the variables that the runner sets. The job's own `env` overrides them."""
         own = claim_scratch(self.machine, held)
         scratch, python = own / "scratch", self.machine.task_folder / "python"
         for folder in (self.code, self.exchange, python, self.machine.task_folder / "conda"):
@@ -75,7 +75,7 @@ class Workplace:
         self._activate_conda(conda) if conda else self._build_python(python, data)
 
     def launch(self, command: Command | list[str], env: dict[str, str] | None = None) -> Launch:
-        """`command` is one of the plan's, or the words of one of our own."""
+        """How to start a command: one from the plan, or the runner's own as a list of arguments."""
         words, env = self.words(command), self.env | (env or {})
         require_startable(words, env)
         return self.executor.launch([*self.wrapper, *words], env, self.paths, self.code)
@@ -92,12 +92,13 @@ class Workplace:
             )
         if len(script := os.fsencode(command.script)) <= LONGEST_WORD:
             return [*self.executor.shell, command.script]
-        # Too long for an argument. Read with `.`, it has the same standard input and `$0` as a short one.
+        # The script is too long for an argument, so it goes in a file. Sourcing that with `.` gives it the same
+        # standard input and `$0` as a short script has.
         (file := self.exchange / f"script-{digest(command.script)}").write_bytes(script)
         return [*self.executor.shell, f". {shlex.quote(str(file))}"]
 
     def watch_outputs_link(self, log: Log) -> Callable[[], None]:
-        """A check that warns, once, when the command has put a folder in the link's stead."""
+        """Return a check that warns, once, if the command has replaced the ./outputs link with a folder."""
         unwarned = [self.code / "outputs"]
 
         def check() -> None:
@@ -143,7 +144,7 @@ class Workplace:
             if executor.python.endswith("python3"):
                 write_launcher(folder / "bin/python", [executor.python])
             return
-        # The host's own packages are old, and must not count as meeting a requirement. An image's are the point.
+        # On the host, install everything afresh, since its own packages are old. An image's packages are used.
         options = ["--ignore-installed"] if isinstance(executor, Host) else []
 
         def install(argv: list[str]) -> None:
@@ -162,7 +163,8 @@ class Workplace:
         sites = builder.prepare(folder, step.requirements, step.extra_requirements)
         self.env["VIRTUAL_ENV"] = str(folder)
         if not isinstance(executor, Host):
-            self.paths["PYTHONPATH"] = sites  # for the image's own launchers, such as torchrun
+            # This lets programs that came with the image, such as torchrun, import the job's packages.
+            self.paths["PYTHONPATH"] = sites
 
     def _build_conda(self, host: Host, data: Data) -> Path:
         from .conda_env import conda_prefix

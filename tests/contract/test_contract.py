@@ -58,7 +58,8 @@ def unknown_keys(value):
 
 
 def test_the_first_releases_plans_are_understood_whole_and_written_back_the_same():
-    assert (plans := released("/plan.json"))
+    plans = released("/plan.json")
+    assert plans
     for stored in plans:
         plan = Plan.from_json(stored)
         assert unknown_keys(plan) == []
