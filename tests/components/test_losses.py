@@ -63,7 +63,9 @@ def assert_refused(reasons, expected):
 def test_names_outlast_a_rename_while_anything_has_them(deployed, renamed, missing):
     names, _, reasons = compare(replace(deployed, **dict.fromkeys(missing)), **{renamed: "new"})
     assert (names.account, names.prefix, reasons) == (BORN.account, BORN.prefix, [])
-    assert names.resource_group == BORN.resource_group
+    # A group that has to be made again shows the stack's new name.
+    label = "new" if renamed == "stack" and "group" in missing else "local"
+    assert names.resource_group == BORN.resource_group.replace("-local-", f"-{label}-")
 
 
 def test_a_rename_leaves_the_guard_unchanged(deployed):
