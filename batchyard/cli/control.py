@@ -162,7 +162,8 @@ def _params(values: list[str]) -> dict[str, str]:
 
 def _describe(submissions: list["Submission"]) -> None:
     from batchyard.cli.render import pairs
-    from batchyard.plan.trials import trial_id, trial_params
+    from batchyard.contract.trials import trial_id
+    from batchyard.plan.trials import trial_params
 
     for submission in submissions:
         job, files = submission.code.job, submission.code.snapshot.files

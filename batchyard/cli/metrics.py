@@ -56,7 +56,10 @@ def metrics(
     for metric in set(only or []) - found.series.keys():
         raise InputError(f"{run.id} has reported no '{metric}'. {suggest(metric, found.series, 'metrics')}")
     found = replace(found, series={metric: found.series[metric] for metric in only or found.series})
-    objective = run.record.definition.get("sweep", {}).get("objective", {}).get("metric")
+    from batchyard.plan.definition import stored_sweep
+
+    sweep = stored_sweep(run.record.definition)
+    objective = sweep.objective.metric if sweep and sweep.objective else None
     if (
         objective
         and any(t.state == State.SUCCEEDED for t in found.trials)

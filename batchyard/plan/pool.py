@@ -4,6 +4,7 @@ import base64
 import shlex
 from typing import NamedTuple
 
+from batchyard.contract.facts import POOL_FACTS_FILE, PoolFacts
 from batchyard.plan.names import canonical_json, digest
 from batchyard.spec.stack import RUNS_SHARE, PoolSpec, VolumeSpec
 
@@ -21,7 +22,7 @@ logs="$AZ_BATCH_NODE_MOUNTS_DIR/{runs}/{start_logs}/$AZ_BATCH_POOL_ID"
 mkdir -p "$logs"
 start() {{
   echo "batchyard: node $AZ_BATCH_NODE_ID started at $(date -u +%Y-%m-%dT%H:%M:%SZ)"
-  echo {facts} > "$AZ_BATCH_NODE_SHARED_DIR/batchyard-pool.json" || return
+  echo {facts} > "$AZ_BATCH_NODE_SHARED_DIR/{facts_file}" || return
 {script}{prefetch}}}
 # Not through a pipe, which a daemon that it starts would hold open.
 start >> "$logs/$AZ_BATCH_NODE_ID.log" 2>&1
@@ -126,15 +127,12 @@ def start_command(pool: PoolSpec, registry: Registry | None = None) -> str:
     It writes down the pool's settings for the runner, and runs the user's start_task with its log on the runs
     share.
     """
-    facts = {
-        "gpus": pool.gpus,
-        "slots": pool.slots,
-        "infiniband": pool.size.infiniband if pool.size else None,
-    }
+    facts = PoolFacts(pool.gpus, pool.slots, pool.size.infiniband if pool.size else None)
     script = _START.format(
         runs=RUNS_SHARE,
         start_logs=START_LOGS,
-        facts=shlex.quote(canonical_json(facts)),
+        facts=shlex.quote(canonical_json(facts.to_json())),
+        facts_file=POOL_FACTS_FILE,
         prefetch=_prefetch(pool, registry) if pool.prefetch else "",
         script=_USER_SCRIPT if pool.start_task else "",
     )

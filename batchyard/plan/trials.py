@@ -4,7 +4,6 @@ import hashlib
 import math
 from typing import Any
 
-from batchyard.contract.trials import trial_id as trial_id
 from batchyard.spec.sweep import Dimension, Sweep
 
 

@@ -4,6 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
+from batchyard.contract.paths import RUNS_SHARE as RUNS_SHARE
 from batchyard.spec.fields import (
     MINUTE,
     AsList,
@@ -32,8 +33,6 @@ from batchyard.spec.stack_parts import (
     check_volume_name,
 )
 from batchyard.spec.stack_tiers import with_tier_defaults
-
-RUNS_SHARE = "runs"
 
 _check_region = matching(r"[a-z][a-z0-9]+", "Use an Azure region, such as westus2.")
 _check_secret_name = matching(r"[A-Za-z][A-Za-z0-9_]{0,99}", "Use a variable's name, as in HF_TOKEN.")

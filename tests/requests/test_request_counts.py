@@ -76,7 +76,7 @@ def test_a_sweep_costs_one_request_for_each_hundred_trials(shared, trials):
     workspace.clients.batch.terminate_job(RunJob(workspace.clients, run).id, "cancelled")
     workspace.clients.records.save_end(run, EndRecord(state="cancelled"))
     assert counts["batch"] == trials // 100 + 4
-    assert counts["file"] <= 20
+    assert counts["file"] <= 23  # three of them write trials.json
 
 
 def test_an_unchanged_snapshot_is_one_question_and_no_upload(shared, tmp_path):

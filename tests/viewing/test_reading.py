@@ -115,10 +115,13 @@ def test_streamed_output_holds_what_the_library_gives(shared):
         ({"space": {"n": {"normal": [0, 1]}}}, [{}, {}]),
     ],
 )
-def test_a_sweep_of_a_newer_release_is_read_without_made_up_params(shared, caplog, newer, params):
+def test_a_sweep_of_a_newer_release_is_read_without_made_up_params(
+    shared, caplog, monkeypatch, newer, params
+):
     from batchyard.api.pools.gpus import gpu_report
     from batchyard.report.page import render
 
+    monkeypatch.setattr("batchyard.cloud.records.store.Records.trials", lambda *_: None)  # none are stored
     run = (workspace := shared.workspace()).run("reports")
     definition = run.record.definition | {"later": 1, "sweep": run.record.definition["sweep"] | newer}
     run.record = run.record.model_copy(update={"definition": definition})

@@ -7,9 +7,9 @@ from batchyard.cloud.clients import Clients
 from batchyard.cloud.data.transfer import RemoteFile
 from batchyard.cloud.parallel import each
 from batchyard.cloud.records.models import RunRecord
+from batchyard.contract.plan import EACH_TRIAL
 from batchyard.errors import InputError, suggest
 from batchyard.notices import warn
-from batchyard.plan.run import EACH_TRIAL
 from batchyard.spec.job import MAIN_STEP
 from batchyard.spec.stack import RUNS_SHARE
 from batchyard.spec.volume_path import split_volume_path

@@ -13,6 +13,7 @@ from azure.core.exceptions import AzureError
 from batchyard.cloud.clients import Clients
 from batchyard.cloud.services.azure_errors import status_of
 from batchyard.cloud.services.store import Store
+from batchyard.contract import paths
 from batchyard.spec.volume_path import split_volume_path
 
 _SHARE_ID = ".batchyard/id"
@@ -86,4 +87,4 @@ class Claims:
 
 
 def _owner_file(path: str) -> str:
-    return f"{path}.owner"
+    return path + paths.OWNER_SUFFIX

@@ -24,6 +24,7 @@ from batchyard.cloud.services.azure_errors import TaskRefused, code_of
 from batchyard.cloud.services.batch_json import ENDED, Json, is_closed, metadata_of, state_of
 from batchyard.contract.plan import Plan
 from batchyard.contract.states import State
+from batchyard.contract.trials import Trials, trial_id
 from batchyard.errors import BatchyardError, InputError
 from batchyard.plan.definition import definition_hash
 from batchyard.plan.names import RunId
@@ -222,6 +223,9 @@ class Submission:
             if adopted:  # This finds out which volumes are out of our reach, and so are left to the nodes.
                 self._claims.take(own_folders(run, plan.outputs))
             writes.append(partial(records.save_plan, run, self._node_plan(plan)))
+        if plan.trials and not (adopted and records.has_trials(run)):
+            params = {trial_id(number): own for number, own in enumerate(plan.trials)}
+            writes.append(partial(records.save_trials, run, Trials(params=params)))
         each(lambda write: write(), writes)
 
     def _new_record(self, plan: RunPlan) -> RunRecord:
