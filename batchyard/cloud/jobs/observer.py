@@ -1,5 +1,6 @@
 """Fetch what `status` needs to know about a run, with few requests and in an order that cannot mislead."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 
 from batchyard.cloud.clients import Clients
@@ -8,6 +9,7 @@ from batchyard.cloud.jobs.run_job import RunJob
 from batchyard.cloud.jobs.status import Evidence, Status, run_status, telling_tasks
 from batchyard.cloud.records.models import RunRecord
 from batchyard.cloud.records.store import Records
+from batchyard.cloud.services.batch_json import Json
 from batchyard.plan.names import RunId
 from batchyard.spec.job import MAIN_STEP
 
@@ -26,14 +28,7 @@ def status_of_run(clients: Clients, run: RunId, record: RunRecord) -> Status:
 def observe(clients: Clients, records: Records, run: RunId, record: RunRecord) -> Evidence:
     seen = _read_storage(records, run, Evidence(record, expires=clients.connection.expires))
     if not seen.is_settled:
-        seen = _ask_batch(RunJob(clients, run), seen)
-    if seen.has_unrecorded_end:
-        # A runner records its end before Batch sees it, so it may have done so since we looked.
-        seen = _read_storage(records, run, seen)
-    if seen.has_unrecorded_end:
-        seen = replace(seen, end=records.end(run))
-        if not (record.has_many_tasks or seen.end) and seen.batch_tasks:
-            seen = replace(seen, stderr=RunJob(clients, run).stderr(MAIN_STEP))
+        seen = _read_unsettled(records, RunJob(clients, run), seen)
     if record.has_many_tasks:
         found = {task: own for task in telling_tasks(seen) if (own := records.task(run, task))}
         seen = replace(seen, task_records=found)
@@ -47,10 +42,24 @@ def _read_storage(records: Records, run: RunId, seen: Evidence) -> Evidence:
     return replace(seen, task_records={MAIN_STEP: own} if own else {})
 
 
-def _ask_batch(job: RunJob, seen: Evidence) -> Evidence:
-    """The job is read after its tasks, so that a task which was killed with its job is not taken for a failure."""
-    tasks = list(job.tasks(running=len(seen.record.task_ids) > _ONE_PAGE))
+def _read_unsettled(records: Records, job: RunJob, seen: Evidence) -> Evidence:
+    """Add Batch's answer, and the run's end.json if Batch says that something is over."""
     seen = replace(seen, job=job.find())
-    if seen.job and not seen.job_is_open:
-        tasks = list(job.tasks())
+    if seen.job_is_open:
+        seen = _with_tasks(seen, job.tasks(running=len(seen.record.task_ids) > _ONE_PAGE))
+        if not seen.has_unrecorded_end:
+            return seen
+        # The job may have ended since we asked. A task that was killed with it is no failure of its own.
+        seen = replace(seen, job=job.find())
+    seen = replace(seen, end=records.end(job.run))
+    if seen.job and not (seen.job_is_open or seen.end):
+        seen = _with_tasks(seen, job.tasks())
+    # A runner records its end before Batch sees it, so it may have done so since our first look.
+    seen = _read_storage(records, job.run, seen)
+    if seen.batch_tasks and not (seen.is_settled or seen.end or seen.record.has_many_tasks):
+        seen = replace(seen, stderr=job.stderr(MAIN_STEP))
+    return seen
+
+
+def _with_tasks(seen: Evidence, tasks: Iterable[Json]) -> Evidence:
     return replace(seen, batch_tasks={task["id"]: task for task in tasks})
