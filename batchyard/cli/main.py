@@ -22,7 +22,7 @@ from batchyard.cli import (
     ssh,
     tensorboard,
 )
-from batchyard.cli.output import say
+from batchyard.cli.output import prepare_console, say
 from batchyard.errors import BatchyardError, InputError
 
 _SETTINGS = {"help_option_names": ["-h", "--help"]}
@@ -81,8 +81,10 @@ def _options(
 
 
 def main() -> None:
+    prepare_console()
     try:
-        app(prog_name="batchyard")
+        # On Windows, arguments would otherwise have `*`, `~` and `%NAME%` expanded, in params too.
+        app(prog_name="batchyard", windows_expand_args=False)
     except InputError as error:
         _fail(2, *error.problems)
     except BrokenPipeError:

@@ -2,7 +2,6 @@
 
 import io
 import json
-import os
 import re
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -11,6 +10,7 @@ from typing import Any, Self
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
 from batchyard.errors import InputError, Problem
+from batchyard.host import relative_path
 from batchyard.spec.yaml_nodes import MAX_DEPTH, MAX_VALUES, TAG, Node, compose
 
 KeyPath = tuple[str | int, ...]
@@ -97,7 +97,7 @@ def whole_characters(text: str) -> str:
 
 
 def display_path(path: Path) -> str:
-    relative = os.path.relpath(path)
+    relative = relative_path(path)
     return str(path) if relative.startswith("../../") else relative
 
 

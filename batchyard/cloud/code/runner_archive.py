@@ -32,5 +32,9 @@ def _runner() -> bytes:
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w") as archive:
         for name, source in sources.items():
-            archive.writestr(zipfile.ZipInfo(name), source)
+            entry = zipfile.ZipInfo(name)
+            entry.create_system = (
+                3  # This stands for Unix. The default differs on Windows, and so would the hash.
+            )
+            archive.writestr(entry, source)
     return buffer.getvalue()

@@ -37,7 +37,7 @@ def oidc_assertion(env: Mapping[str, str]) -> str:
     if token := env.get("ARM_OIDC_TOKEN"):
         return token
     if path := env.get("ARM_OIDC_TOKEN_FILE_PATH"):
-        return Path(path).read_text().strip()
+        return Path(path).read_text(encoding="utf-8").strip()
     url = env.get("ARM_OIDC_REQUEST_URL") or env.get("ACTIONS_ID_TOKEN_REQUEST_URL")
     bearer = env.get("ARM_OIDC_REQUEST_TOKEN") or env.get("ACTIONS_ID_TOKEN_REQUEST_TOKEN")
     if not (url and bearer):
