@@ -4,6 +4,7 @@ An environment is cached only if each package comes from an index or is pinned b
 a local folder, `Unshareable` is raised and each task installs its own.
 """
 
+import json
 import os
 import re
 import shlex
@@ -192,8 +193,8 @@ def _lines(file: Path) -> list[str]:
             f"{file.name} is not in the code snapshot; check .gitignore and .batchyardignore",
             cause=Cause.SETUP,
         )
-    # A file in another encoding, such as UTF-16, matches no known requirement, and so is installed uncached.
-    text = file.read_text("utf-8-sig", errors="replace")
+    raw = file.read_bytes()  # PowerShell's `pip freeze >` writes UTF-16, which pip reads too.
+    text = raw.decode(json.detect_encoding(raw), errors="replace")
     pieces = (
         "\n" if line.lstrip().startswith("#") else line.strip("\\") if line.endswith("\\") else f"{line}\n"
         for line in text.splitlines()

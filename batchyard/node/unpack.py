@@ -15,13 +15,12 @@ _CHECK_EVERY = 5000
 def unpack(source: Path, folder: Path, check: Callable[[], None]) -> None:
     """Extract a snapshot into `folder`. Links and paths with `..` are refused, so nothing can land outside it.
 
-    `TarFile.extractall` would take several times as long, since it resolves each path and keeps every header.
+    `TarFile.extractall` would take several times as long, since it resolves each path.
     """
     folder.mkdir()
     made, count = {""}, 0
     with gzip.open(source) as stream, tarfile.open(fileobj=stream, mode="r:") as archive:
         while member := archive.next():
-            archive.members.clear()  # pyright: ignore[reportAttributeAccessIssue]
             name = member.name
             if not (member.isreg() or member.isdir()) or name.startswith("/") or ".." in name.split("/"):
                 raise Ended(f"the code snapshot is damaged: {name!r} is not a plain file inside its folder")
