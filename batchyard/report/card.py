@@ -2,16 +2,17 @@
 
 import re
 import shlex
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
 
 from batchyard.api.run import Run
 from batchyard.api.runs.metrics import read_columns, read_metrics
 from batchyard.api.views import RunInfo, TaskInfo
 from batchyard.cloud.records.store import Records
 from batchyard.contract.states import State
+from batchyard.plan.definition import stored_job
 from batchyard.report.markup import Html, badge, counts, note, pairs, table, tag, when
 from batchyard.report.results import OVERLAID, run_results, sweep_results
+from batchyard.spec.job import Work
 
 _LOGS, _LOG_LINES = 20, 25
 
@@ -20,7 +21,7 @@ def run_card(records: Records, run: Run, info: RunInfo) -> Html:
     tasks = run.tasks()
     if run.record.trials:
         best = {trial.id: read_columns(records, run.key, trial.id) for trial in tasks[:OVERLAID]}
-        results = sweep_results(info.definition["sweep"], tasks, best)
+        results = sweep_results(info.definition, tasks, best)
     else:
         series = read_metrics(records, run.key, run.record, []).series
         results = [*(_steps(tasks) if run.record.has_many_tasks else []), *run_results(series)]
@@ -52,18 +53,17 @@ def _failed_logs(run: Run, failed: Sequence[str]) -> Iterator[Html]:
         yield note(f"{len(failed) - _LOGS:,} more failed: ", tag("code", "batchyard logs RUN --task TASK"))
 
 
-def _command(step: Mapping[str, Any]) -> str | None:
-    command = step.get("command")
-    return shlex.join(map(str, command)) if isinstance(command, list) else command
+def _command(work: Work) -> str | None:
+    return shlex.join(work.command) if isinstance(work.command, list) else work.command
 
 
 def _provenance(run: Run, info: RunInfo) -> Html:
-    steps, git = info.definition.get("steps", {}), run.record.git
+    job, git = stored_job(info.definition), run.record.git
     facts = {
-        "command": _command(info.definition),
-        **{f"command of {name}": _command(step) for name, step in steps.items()},
-        "notebook": info.definition.get("notebook"),
-        "image": info.definition.get("image"),
+        "command": _command(job),
+        **{f"command of {name}": _command(step) for name, step in job.steps.items()},
+        "notebook": job.notebook,
+        "image": job.image,
         "params": pairs(info.params),
         "code": info.code_hash,
         "git": git and f"{git.commit or 'no commit'}{' (dirty)' if git.dirty else ''}",

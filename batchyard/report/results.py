@@ -6,8 +6,10 @@ from typing import Any
 from batchyard.api.runs.series import Series
 from batchyard.api.views import TaskInfo
 from batchyard.contract.states import State
+from batchyard.plan.definition import stored_space, stored_sweep
 from batchyard.report.chart import Line, chart
 from batchyard.report.markup import Html, badge, note, number, setting, table, tag
+from batchyard.spec.sweep import Objective, Sweep
 
 ByName = Mapping[str, Series]
 
@@ -33,15 +35,15 @@ def run_results(series: ByName) -> list[Html]:
 
 
 def sweep_results(
-    sweep: Mapping[str, Any], trials: Sequence[TaskInfo], best: Mapping[str, ByName]
+    definition: Mapping[str, Any], trials: Sequence[TaskInfo], best: Mapping[str, ByName]
 ) -> list[Html]:
     """`trials` are best first, and `best` holds the series of the first few."""
-    objective = sweep.get("objective") or {}
+    objective = rules.objective if (rules := stored_sweep(definition)) else None
     charts, more = _curves(best)
     legend = [tag("p", *(_keyed(task, n) for n, task in enumerate(best)), class_="legend")] if charts else []
     if charts and len(trials) > len(best):
         more.append(note(f"The curves are those of the best {len(best)} of {len(trials):,} trials."))
-    scatters = list(_scatters(sweep, trials, objective.get("metric", "")))
+    scatters = list(_scatters(stored_space(definition), trials, objective.metric if objective else ""))
     if len(scatters) > _SCATTERS:
         more.append(note(f"{len(scatters) - _SCATTERS:,} more params are not drawn."))
     charts += scatters[:_SCATTERS]
@@ -64,20 +66,19 @@ def _curves(tasks: Mapping[str, ByName]) -> tuple[list[Html], list[Html]]:
     return [chart(name, "step", lines(name)) for name in names[:_CHARTS]], more
 
 
-def _scatters(sweep: Mapping[str, Any], trials: Sequence[TaskInfo], metric: str) -> Iterator[Html]:
+def _scatters(sweep: Sweep | None, trials: Sequence[TaskInfo], metric: str) -> Iterator[Html]:
     """The objective against each numeric param."""
-    for name, choices in sweep["space"].items() if trials[0].params else ():
+    for name, dimension in sweep.space.items() if sweep and trials[0].params else ():
         points = [(trial.params[name], trial.objective) for trial in trials if trial.objective is not None]
         tried = [value for value, _ in points]
         if all(type(value) in (int, float) for value in tried) and len(set(tried)) > 1:
             lines = [Line("the best trial", points[:1]), Line("other trials", points[1:], OVERLAID)]
-            log = isinstance(choices, dict) and bool(choices.get("loguniform"))
-            yield chart(metric, name, lines, scatter=True, log=log)
+            yield chart(metric, name, lines, scatter=True, log=bool(dimension.loguniform))
 
 
-def _leaderboard(trials: Sequence[TaskInfo], objective: Mapping[str, str]) -> Iterator[Html]:
-    metric = objective.get("metric")
-    yield tag("h4", f"Leaderboard, to {objective.get('goal')} {metric}" if metric else "Trials")
+def _leaderboard(trials: Sequence[TaskInfo], objective: Objective | None) -> Iterator[Html]:
+    metric = objective and objective.metric
+    yield tag("h4", f"Leaderboard, to {objective.goal} {metric}" if objective else "Trials")
     if (
         metric
         and all(t.objective is None for t in trials)

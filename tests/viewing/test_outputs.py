@@ -44,6 +44,8 @@ SWEEP = outputs(
         (SINGLE, "./model//deep/", None, "model/deep/a", "a"),
         (SINGLE, "model/deep/a", None, "model/deep/a", "a"),
         (STEPS, "", None, "a/data/f a/logs/out b/logs/out", "a/data/f a/logs/out b/logs/out"),
+        (STEPS, "b/logs", None, "b/logs/out", "out"),
+        (SWEEP, "trial-1/model", None, "trial-1/model/deep/a trial-1/model/w", "deep/a w"),
         (STEPS, "data", None, "a/data/f", "f"),
         (STEPS, "logs", None, "a/logs/out b/logs/out", "a/out b/out"),
         (STEPS, "logs", "b", "b/logs/out", "out"),

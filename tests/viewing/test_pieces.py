@@ -141,6 +141,9 @@ def test_a_report_says_which_charts_it_leaves_out():
     trials = [TaskInfo(f"trial-{n}", dict.fromkeys("abcde", n), "succeeded", n) for n in range(7)]
     lines = [json.dumps({"name": "m", "step": n, "value": 1.0, "time": 0}).encode() + b"\n" for n in (0, 1)]
     best = {trial.id: parse_series([lines]) for trial in trials[:5]}
-    sweep = {"space": dict.fromkeys("abcde", ()), "objective": {"metric": "m", "goal": "minimize"}}
-    page = "".join(sweep_results(sweep, trials, best))
+    sweep = {
+        "space": {name: [*range(7)] for name in "abcde"},
+        "objective": {"metric": "m", "goal": "minimize"},
+    }
+    page = "".join(sweep_results({"sweep": sweep}, trials, best))
     assert "2 more params are not drawn" in page and "the best 5 of 7 trials" in page

@@ -50,9 +50,9 @@ def uses(reader: RunRecord, source: RunRecord) -> bool:
     """Whether `reader` resumes `source`, or has an input in one of the folders that would go with it."""
     if reader.resumed_from == source.id:
         return True
-    steps = [reader.definition, *reader.definition.get("steps", {}).values()]
+    steps = stored_job(reader.definition).all_steps.values()
     # A path that a sweep varies is only in the definition.
-    written = [item.get("path") or "" for step in steps for item in step.get("inputs", {}).values()]
+    written = [item.path or "" for step in steps for item in step.inputs.values()]
     return any(f"/{source.job}/{source.id}/" in f"{path}/" for path in [*reader.inputs.values(), *written])
 
 

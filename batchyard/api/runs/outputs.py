@@ -10,6 +10,7 @@ from batchyard.cloud.records.models import RunRecord
 from batchyard.contract.plan import EACH_TRIAL
 from batchyard.errors import InputError, suggest
 from batchyard.notices import warn
+from batchyard.plan.definition import stored_job
 from batchyard.spec.job import MAIN_STEP
 from batchyard.spec.stack import RUNS_SHARE
 from batchyard.spec.volume_path import split_volume_path
@@ -69,7 +70,7 @@ class Outputs:
             kept = [*([] if one_task else owner), *parts[min(named, len(parts) - 1) :]]
             return RemoteFile("/".join(kept), file.store, file.entry)
 
-        return [trim(file) for file in self._find(path, task)]
+        return [trim(file) for file in self._find(f"{output}/{inner}", task)]
 
     def _parse(self, path: str, task: str | None) -> tuple[str | None, str, str]:
         parts = [part for part in path.split("/") if part not in ("", ".")]
@@ -143,16 +144,11 @@ class Outputs:
 
     def _image_mounts(self, folder: OutputFolder) -> dict[str, str]:
         """The volume/path at each `mount:` of the step that wrote `folder`, except those that differ by trial."""
-        name = (folder.task or MAIN_STEP) if "steps" in self.record.definition else MAIN_STEP
-        written = self.record.definition
-        own = written.get("steps", {}).get(name, {})
-        paths = {
-            "inputs": {key.removeprefix(f"{name}/"): path for key, path in self.record.inputs.items()},
-            "outputs": self.record.outputs[name],
-        }
-        return {
-            entry["mount"].rstrip("/"): path
-            for kind, known in paths.items()
-            for key, entry in (written.get(kind, {}) | own.get(kind, {})).items()
-            if entry.get("mount") and (path := known.get(key)) and not path.endswith(EACH_TRIAL)
-        }
+        job = stored_job(self.record.definition)
+        name = (folder.task or MAIN_STEP) if job.steps else MAIN_STEP
+        if (step := job.all_steps.get(name)) is None:
+            return {}
+        inputs = {key.removeprefix(f"{name}/"): path for key, path in self.record.inputs.items()}
+        found = [(source.mount, inputs.get(key)) for key, source in step.inputs.items()]
+        found += [(output.mount, self.record.outputs[name].get(key)) for key, output in step.outputs.items()]
+        return {mount.rstrip("/"): path for mount, path in found if mount and path and EACH_TRIAL not in path}

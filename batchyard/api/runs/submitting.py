@@ -13,7 +13,7 @@ from batchyard.cloud.records.models import RunRecord
 from batchyard.errors import InputError
 from batchyard.notices import warn
 from batchyard.plan.chains import chain_faults
-from batchyard.plan.definition import definition_of
+from batchyard.plan.definition import definition_of, stored_space
 from batchyard.plan.pool import runs_own_start_task
 from batchyard.plan.requests import CLI
 from batchyard.spec.job_file import JobFile, load_job
@@ -97,13 +97,12 @@ def _declared(job: JobFile) -> set[str]:
 def _check_resume(job: JobFile, earlier: RunRecord) -> None:
     if earlier.is_stand_in:
         raise InputError(f"{earlier.id} never started, so there is nothing to resume.")
-    sweep = job.spec.sweep
-    drawn = {"space", "method", "seed"}
-    now = sweep and sweep.model_dump(mode="json", exclude_defaults=True, include=drawn)
-    then = earlier.trials and {
-        key: value for key, value in earlier.definition["sweep"].items() if key in drawn
-    }
-    if (now or None) != (then or None) or not job.spec.all_steps.keys() & earlier.outputs.keys():
+    now, then = job.spec.sweep, stored_space(earlier.definition)
+    if now and then:
+        same_trials = (now.space, now.method, now.seed) == (then.space, then.method, then.seed)
+    else:
+        same_trials = not (now or earlier.trials)
+    if not same_trials or not job.spec.all_steps.keys() & earlier.outputs.keys():
         raise InputError(
             f"{job.name} cannot resume {earlier.id}: their trials or steps differ. Use an input instead."
         )
