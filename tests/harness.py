@@ -216,6 +216,14 @@ class Site:
         assert done.returncode != 0, done.output
         return " ".join(done.output.split())
 
+    def unlock_after_kill(self):
+        """Make the stack usable again after Pulumi has been killed."""
+        # Pulumi's file backend rewrites these metadata files in place, and cannot read one that a kill left empty.
+        for metadata in self.root.glob(".batchyard/state/.pulumi/**/*.attrs"):
+            if not metadata.stat().st_size:
+                metadata.unlink()
+        self.pulumi("cancel", "--yes")
+
     def planned(self):
         """What `preview` would do, as {(operation, type, name)}."""
         steps = json.loads(self.pulumi("preview", "--json").stdout)["steps"]

@@ -202,7 +202,7 @@ def test_a_killed_up_is_finished_by_the_next_and_destroy_survives_deletions_by_h
         os.kill(process.pid, signal.SIGKILL)
     up.wait()
     site.cloud.inject("clear")
-    site.pulumi("cancel", "--yes")
+    site.unlock_after_kill()
     site.up()
     (run,) = site.json("wait")["runs"]
     assert sorted(tally(site, "x")) == [f"{run['id']} trial-{n}" for n in range(6)]

@@ -156,7 +156,7 @@ class Model:
                     with suppress(psutil.NoSuchProcess):
                         victim.kill()
         self.was_killed = True
-        self.site.pulumi("cancel", "--yes")
+        self.site.unlock_after_kill()
 
     def settle(self, done):
         """A whole `up` with nothing to refuse succeeds, shows every run, and repeats none."""

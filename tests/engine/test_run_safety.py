@@ -152,7 +152,7 @@ def kill_up_when(site, condition):
         process.kill()
     up.wait()
     site.cloud.inject("clear")
-    site.pulumi("cancel", "--yes")
+    site.unlock_after_kill()
 
 
 def test_no_run_is_stranded_by_a_killed_up_or_by_a_submission_that_races_one(site):
