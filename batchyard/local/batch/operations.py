@@ -8,7 +8,7 @@ from starlette.responses import Response
 
 from ..arm.pool_rules import check_formula
 from ..wire import ApiError, Json, iso_time
-from . import files, jobs, schema, tasks, users, views
+from . import catalog, files, jobs, schema, tasks, users, views
 from .call import Call
 from .model import Job, Task
 from .scaling import try_formula
@@ -207,6 +207,7 @@ ROUTES: dict[str, dict[str, Operation]] = {
     "jobs/{job}/tasks/{task}/subtasksinfo": {"GET": _list_subtasks},
     "jobs/{job}/tasks/{task}/files": {"GET": files.list_files},
     "jobs/{job}/tasks/{task}/files/{file:path}": {"GET": files.get_file, "HEAD": files.get_file},
+    "supportedimages": {"GET": catalog.list_images},
     "nodecounts": {"GET": _node_counts},
     "pools": {"GET": _list_pools},
     "pools/{pool}": {"GET": _get_pool, "HEAD": _get_pool},
