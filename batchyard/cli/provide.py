@@ -6,6 +6,7 @@ import typer
 
 from batchyard.cli.options import AsJson, UnusedStack
 from batchyard.cli.output import print_json, print_table
+from batchyard.errors import InputError
 
 Kind = Literal["batch-account", "resource-group", "blob", "share", "registry", "subnet", "secret"]
 
@@ -15,6 +16,8 @@ def provide(
     name: Annotated[str, typer.Argument(help="Its name.")],
     location: Annotated[str, typer.Option(help="The region, which must be the stack's.")] = "westus2",
     cores: Annotated[int | None, typer.Option(min=0, help="A Batch account's core quota.")] = None,
+    family: Annotated[str | None, typer.Option(help="The one VM family that has dedicated cores.")] = None,
+    pools: Annotated[int | None, typer.Option(min=0, help="A Batch account's pool quota.")] = None,
     stack: UnusedStack = None,
     as_json: AsJson = False,
 ) -> None:
@@ -25,5 +28,8 @@ def provide(
     from batchyard.api.project.local_backend import LocalBackend
     from batchyard.spec.project import Project
 
-    made = LocalBackend(Project.find()).cloud.provide(kind, name, location=location, cores=cores)
+    quota = {"cores": cores, "family": family, "pools": pools}
+    if kind != "batch-account" and (given := [key for key, value in quota.items() if value is not None]):
+        raise InputError(f"--{given[0]} is for a batch-account only.")
+    made = LocalBackend(Project.find()).cloud.provide(kind, name, location=location, **quota)
     print_json(made) if as_json else print_table(["", ""], list(made.items()))

@@ -13,7 +13,8 @@ from ..wire import ApiError, Json, invalid_value
 from . import kinds
 from .firewall import check_firewall
 from .pool_rules import check_pool, check_pool_update
-from .quota import quota_of
+from .pool_view import pool_outputs
+from .quota import pool_limit_of, quota_of
 from .registry import Registry, Resource
 from .roles import grant
 
@@ -177,11 +178,20 @@ class _BatchAccount(Behaviour):
             raise invalid_value("autoStorage.storageAccountId", f"{storage} does not exist")
 
     def outputs(self, resource: Resource) -> Json:
+        domain = f"{resource.inputs['location']}.batch.azure.invalid"
+        defaults = {
+            "poolAllocationMode": "BatchService",
+            "publicNetworkAccess": "Enabled",
+            "encryption": {"keySource": "Microsoft.Batch"},
+            "identity": {"type": "None"},
+        }
         return {
-            "accountEndpoint": f"{resource.name}.{resource.inputs['location']}.batch.azure.invalid",
+            **{key: value for key, value in defaults.items() if key not in resource.inputs},
+            "accountEndpoint": f"{resource.name}.{domain}",
+            "nodeManagementEndpoint": f"{uuid.uuid5(uuid.NAMESPACE_URL, resource.id)}.service.{domain}",
+            "privateEndpointConnections": [],
             "activeJobAndJobScheduleQuota": ACTIVE_JOB_QUOTA,
             **quota_of(resource),
-            "poolAllocationMode": resource.inputs.get("poolAllocationMode", "BatchService"),
             "provisioningState": "Succeeded",
         }
 
@@ -200,9 +210,14 @@ class _Pool(Behaviour):
             raise ApiError(409, "PoolBeingDeleted", "The pool has been marked for deletion.")
         if old is not None and pool is not None:
             check_pool_update(old.inputs, resource.inputs, len(pool.nodes))
+        account = self.registry.get(resource.kind.parent_id(resource.inputs))
+        if old is None and account:
+            pools = [other for other in self.registry.under(account) if other.kind == kinds.POOL]
+            if len(pools) >= pool_limit_of(account):
+                raise ApiError(409, "PoolQuotaReached", "The account has reached its quota of pools.")
 
     def outputs(self, resource: Resource) -> Json:
-        return {"creationTime": resource.generated["created"], "provisioningState": "Succeeded"}
+        return pool_outputs(resource, self.batch.find_pool(resource.inputs["accountName"], resource.name))
 
     def apply(self, resource: Resource) -> None:
         self.batch.put_pool(resource.inputs["accountName"], resource.inputs)

@@ -33,7 +33,7 @@ def provide(registry: Registry, put: Callable[[str, str, Json, bool], Json], req
         case "batch-account":
             account = registry.get(make(kinds.BATCH_ACCOUNT, accountName=name))
             assert account is not None
-            account.generated.update(cores=request.get("cores"), family=request.get("family"))
+            account.generated.update({key: request.get(key) for key in ("cores", "family", "pools")})
             registry.save(account)
             return {"id": account.id}
         case "blob" | "share" as service:

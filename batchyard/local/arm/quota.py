@@ -1,9 +1,13 @@
-"""A Batch account's core quota. It has none unless it was provided with one."""
+"""A Batch account's quotas. It has cores enough for any pool, unless it was provided with fewer."""
 
 import re
 
 from ..wire import Json
 from .registry import Resource
+from .vm_sizes import FAMILIES
+
+_PLENTY = 1_000_000
+_POOLS = 100
 
 
 def limit_of(account: Resource) -> int | None:
@@ -11,16 +15,29 @@ def limit_of(account: Resource) -> int | None:
     return account.generated.get("cores")
 
 
+def pool_limit_of(account: Resource) -> int:
+    return _POOLS if (pools := account.generated.get("pools")) is None else pools
+
+
 def cores_of(vm_size: str) -> int:
     return int(re.findall(r"\d+", vm_size)[0])
 
 
 def quota_of(account: Resource) -> Json:
-    cores = 1_000_000 if (limit := limit_of(account)) is None else limit
-    family = account.generated.get("family")
+    """The account's fields. If its cores were given for one family, every other family is listed with none."""
+    cores = _PLENTY if (limit := limit_of(account)) is None else limit
+    by_family = dict.fromkeys(FAMILIES, cores)
+    if family := account.generated.get("family"):
+        listed = next((name for name in FAMILIES if _plain(name) == _plain(family)), family)
+        by_family = dict.fromkeys(FAMILIES, 0) | {listed: cores}
     return {
         "dedicatedCoreQuota": cores,
         "lowPriorityCoreQuota": cores,
-        "dedicatedCoreQuotaPerVMFamilyEnforced": family is not None,
-        "dedicatedCoreQuotaPerVMFamily": [{"name": family, "coreQuota": cores}] if family else [],
+        "dedicatedCoreQuotaPerVMFamilyEnforced": True,
+        "dedicatedCoreQuotaPerVMFamily": [{"name": name, "coreQuota": n} for name, n in by_family.items()],
+        "poolQuota": pool_limit_of(account),
     }
+
+
+def _plain(family: str) -> str:
+    return family.lower().replace(" ", "")
