@@ -18,7 +18,7 @@ class BatchyardError(Exception):
 
 @dataclass(frozen=True)
 class Problem:
-    """One fault in what the user wrote, and where it is."""
+    """One mistake in what the user wrote, and where it is."""
 
     message: str
     file: str = ""

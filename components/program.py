@@ -41,8 +41,8 @@ def _build() -> TrainingEnvironment:
     secret_keys = {*get_config_secret_keys_env(), *filter(is_config_secret, config)}
     file = StackFile.from_engine(project, pulumi.get_stack(), config, secret_keys)
     target = file.settings.get("target")
-    if target in ("azure", "local") and (fault := wrong_backend(project, target)):
-        raise InputError(file.problem(("target",), fault))
+    if target in ("azure", "local") and (mistake := wrong_backend(project, target)):
+        raise InputError(file.problem(("target",), mistake))
     stack = check_stack(project, file)
     for warning in stack.warnings:
         pulumi.log.warn(str(warning))

@@ -45,7 +45,7 @@ class Model(BaseModel):
         return {cls.shorthand: value} if cls.shorthand and isinstance(value, str) else value
 
 
-def _fault(message: str) -> ValueError:
+def _mistake(message: str) -> ValueError:
     """A ValueError whose traceback pydantic does not keep. A long list can raise one for each item."""
     return PydanticCustomError("value_error", "{error}", {"error": message})
 
@@ -57,7 +57,7 @@ def as_text(value: Any) -> str:
     if isinstance(value, WrittenFloat):
         return value.text
     if not isinstance(value, str | int | float):
-        raise _fault(f"must be one value, not {describe(value)}. Put quotes around it to make it text.")
+        raise _mistake(f"must be one value, not {describe(value)}. Put quotes around it to make it text.")
     if "\0" in str(value):
         raise ValueError("holds a NUL character, which no command can receive. Remove it.")
     return str(value)
@@ -113,7 +113,7 @@ def _parse_limit(value: Any) -> int | None:
 def matching(pattern: str, rule: str) -> Callable[[Any], str]:
     def check(value: Any) -> str:
         if not re.fullmatch(pattern, text := as_text(value)):
-            raise _fault(f"{describe(text)} is not allowed. {rule}")
+            raise _mistake(f"{describe(text)} is not allowed. {rule}")
         return text
 
     return check

@@ -44,7 +44,7 @@ def load_stack(project: Project, file: StackFile, *, every_job: bool = False) ->
     if problems or stack is None:
         raise InputError(*problems)
     warnings = [file.problem(*finding) for finding in stack_warnings(stack)]
-    warnings += [job.problem(*fault) for job in jobs for fault in blob_warnings(job.spec, stack)]
+    warnings += [job.problem(*finding) for job in jobs for finding in blob_warnings(job.spec, stack)]
     warnings += [warning for job in (*jobs, *undeclared) for warning in job.warnings]
     return LoadedStack(file.name, stack, jobs, warnings)
 

@@ -70,8 +70,8 @@ def parse(model: type[M], data: Any, locate: Locate) -> M:
 
 def _refusal(model: type[BaseModel], error: ValidationError, locate: Locate) -> InputError:
     problems = (
-        locate(tuple(part for part in fault["loc"] if part != "[key]"), _sentence(model, fault))
-        for fault in error.errors(include_url=False)
+        locate(tuple(part for part in mistake["loc"] if part != "[key]"), _sentence(model, mistake))
+        for mistake in error.errors(include_url=False)
     )
     return InputError(*first_problems(problems))
 
@@ -97,14 +97,14 @@ def _with_whole_characters(value: Any, path: KeyPath, locate: Locate) -> Any:
         raise InputError(locate(path, str(error))) from None
 
 
-def _sentence(model: type[BaseModel], fault: ErrorDetails) -> str:
-    kind, context, got = fault["type"], fault.get("ctx", {}), describe(fault["input"])
+def _sentence(model: type[BaseModel], mistake: ErrorDetails) -> str:
+    kind, context, got = mistake["type"], mistake.get("ctx", {}), describe(mistake["input"])
     if kind == "value_error":
         return str(context["error"])
     if kind == "extra_forbidden":
-        return _unknown_key(str(fault["loc"][-1]), _model_at(model, fault["loc"][:-1]))
+        return _unknown_key(str(mistake["loc"][-1]), _model_at(model, mistake["loc"][:-1]))
     if kind == "missing":
-        field = _model_at(model, fault["loc"][:-1]).model_fields.get(str(fault["loc"][-1]))
+        field = _model_at(model, mistake["loc"][:-1]).model_fields.get(str(mistake["loc"][-1]))
         return f"is required. Add it. {(field and field.description) or ''}".strip()
     if kind == "literal_error":
         return f"must be {context['expected']}, not {got}."
@@ -118,7 +118,7 @@ def _sentence(model: type[BaseModel], fault: ErrorDetails) -> str:
         return f"must be {_BOUNDS[bound]} {context[bound]}, not {got}."
     if expected := _EXPECTED.get(kind.split("_")[0]):
         return f"must be {expected}, not {got}."
-    return f"{got} is not allowed: {fault['msg'].lower()}."
+    return f"{got} is not allowed: {mistake['msg'].lower()}."
 
 
 def _unknown_key(key: str, model: type[BaseModel]) -> str:

@@ -3,6 +3,7 @@
 import json
 import os
 import pwd
+import re
 import shutil
 import signal
 from contextlib import suppress
@@ -126,7 +127,7 @@ def test_a_secret_is_masked_however_the_output_is_cut(tmp_path_factory, pieces, 
         log.write(text[start : start + size].encode())
     log.close()
     assert "abab" not in path.read_text()
-    assert path.read_text() == text or "abab" in text
+    assert path.read_text() == re.sub("ababc|abab", "***", text)
 
 
 def test_lines_end_at_either_kind_of_break():

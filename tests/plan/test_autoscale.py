@@ -35,7 +35,9 @@ def test_every_task_gets_its_nodes_within_the_maximum_none_is_killed_and_the_poo
     done = simulation.run()
     assert (done.unfinished, done.killed) == (0, 0)
     assert done.highest_target <= done.pool.max_nodes
-    assert len(done.nodes) == done.pool.min_nodes or not done.nodes
+    # The simulation stops as soon as all is done and the pool is down, or else after 48 hours.
+    assert done.now < 48 * HOUR
+    assert max(len(done.nodes), done.target) <= done.pool.min_nodes <= done.highest_target
 
 
 def test_tasks_that_take_several_slots_get_more_nodes_while_the_first_still_runs():
