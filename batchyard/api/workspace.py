@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from batchyard.api.html import Table
 from batchyard.api.polling import polls
@@ -30,6 +30,9 @@ from batchyard.plan.names import RunId
 from batchyard.spec.project import Project
 from batchyard.spec.stack_file import StackFile
 from batchyard.text import some_of
+
+if TYPE_CHECKING:
+    from batchyard.api.selftest.running import Report
 
 
 class _DefaultLimit(int):
@@ -184,6 +187,17 @@ class Workspace:
     def upload(self, source: Path | str, destination: str, *, force: bool = False) -> Transfer:
         """Copy a folder's content, or a file, to volume/path. A file goes into a path that is a folder."""
         return upload_to_volume(self.clients, Path(source), destination, force=force)
+
+    def selftest(self, pools: str | Sequence[str] = (), *, timeout: int | None = None) -> "Report":
+        """Try Batchyard's assumptions about Azure with short jobs in these pools, or in all, and clean up.
+
+        The nodes are billed, and it does not ask first. It takes up to `timeout` seconds: by default, 30 minutes.
+        """
+        from batchyard.api.selftest.running import Selftest
+
+        test = Selftest(self.catalog, [pools] if isinstance(pools, str) else pools, timeout)
+        warn("\n".join(test.cost()))
+        return test.run()
 
 
 def _at_rest(pool: PoolInfo, minimum: int) -> bool:

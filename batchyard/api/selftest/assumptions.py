@@ -1,0 +1,249 @@
+"""What Batchyard assumes about Azure. This table is the only list of it.
+
+`batchyard selftest` and the live tests run the checks, and scripts/reference.py writes docs/assumptions.md from it.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+from batchyard.api.checks import Check, Verdict
+from batchyard.api.selftest import judges
+from batchyard.api.selftest.judges import CannotTell, Finding
+from batchyard.api.selftest.observations import Seen
+from batchyard.api.selftest.plan import Job, Target
+
+
+@dataclass(frozen=True)
+class Needs:
+    """What a pool must have for a check to be made in it."""
+
+    text: str
+    met_by: Callable[[Target], object]
+    each_pool: bool = True
+
+
+@dataclass(frozen=True)
+class Checked:
+    """An assumption that selftest tries."""
+
+    name: str
+    claim: str
+    judge: Callable[[Seen], Finding]
+    needs: Needs
+
+
+@dataclass(frozen=True)
+class ByHand:
+    claim: str
+    how: str
+
+
+@dataclass(frozen=True)
+class Confirmed:
+    claim: str
+    source: str
+
+
+_STACK = Needs("", lambda target: target.leads, each_pool=False)
+_POOL = Needs("", lambda target: True)
+_EMPTY = Needs("a pool with `min_nodes: 0`", lambda target: target.pool.min_nodes == 0)
+_BLOB = Needs("a pool that mounts a writable blob volume of the stack's own", lambda target: target.blobs)
+_READ_ONLY = Needs("a pool that mounts a `read_only` volume", lambda target: target.read_only)
+_GPU = Needs("a pool of a GPU size", lambda target: target.has_gpus)
+_CONTAINER = Needs(
+    "a pool of a GPU size whose image has Docker; locally, with an image under `prefetch`",
+    lambda target: Job.CONTAINER in target.jobs(),
+)
+_PAIR = Needs("a pool with `multi_node: true` and `max_nodes: 2` or more", lambda t: Job.PAIR in t.jobs())
+_GPU_PAIR = Needs(f"{_PAIR.text}, of a GPU size", lambda target: target.has_gpus and _PAIR.met_by(target))
+_SECRETS = Needs("a secret in `batchyard:secrets`", lambda target: Job.SECRETS in target.jobs(), False)
+
+ASSUMPTIONS: list[Checked | ByHand | Confirmed] = [
+    Checked(
+        "nodes",
+        "Nodes start with our image, start task and network; Batch splits `/bin/bash -c '...'` as a shell would; "
+        "and Batch Data Contributor may submit jobs and list nodes",
+        judges.nodes_start,
+        _POOL,
+    ),
+    Checked(
+        "from-zero",
+        "The formula evaluates on an empty pool, and counts a queued task once for each node that it needs",
+        judges.from_zero,
+        _EMPTY,
+    ),
+    Checked(
+        "to-zero",
+        "An idle pool returns to zero by itself, with inter-node communication too",
+        judges.to_zero,
+        _EMPTY,
+    ),
+    Checked(
+        "mounts",
+        "Volumes are mount points under `fsmounts`, where a user that we create can write, rename, link and delete",
+        judges.mounts,
+        _POOL,
+    ),
+    Checked("read-only", "A `read_only` volume is mounted read-only", judges.read_only, _READ_ONLY),
+    Checked("mmap", "Files on shares and blob volumes can be mapped into memory", judges.mapped_files, _POOL),
+    Checked(
+        "replaced-blob",
+        "With our BlobFuse options, a node that has read a blob sees its replacement within three minutes",
+        judges.replaced_blob,
+        _BLOB,
+    ),
+    Checked(
+        "blob-links",
+        "BlobFuse stores a link as a blob that holds the target and has the metadata `is_symlink=true`",
+        judges.blob_links,
+        _BLOB,
+    ),
+    Checked(
+        "open-log",
+        "A running job's output reaches its log promptly, and the job sees a file that we add to the share",
+        judges.open_log,
+        _POOL,
+    ),
+    Checked(
+        "limits",
+        "The runner may give a job unlimited locked memory, and at least 65,536 open files",
+        judges.host_limits,
+        _POOL,
+    ),
+    Checked(
+        "disks", "A job's scratch folder has room. The check lists the size's disks", judges.disks, _POOL
+    ),
+    Checked("gpus", "The image's driver works with the size's GPUs", judges.host_gpus, _GPU),
+    Checked("container-gpus", "Docker's `--gpus` works in the image", judges.container_gpus, _CONTAINER),
+    Checked("container-limits", "A container gets the same limits", judges.container_limits, _CONTAINER),
+    Checked(
+        "two-nodes",
+        "Detached processes outlive the coordination command, and nodes can connect to each other",
+        judges.two_nodes,
+        _PAIR,
+    ),
+    Checked("mpi", "The image's Open MPI starts ranks through our launch agent", judges.mpi, _PAIR),
+    Checked("nccl", "NCCL works between two nodes, on the interface that we name", judges.nccl, _GPU_PAIR),
+    Checked("secrets", "Nodes read Key Vault as the pool's identity", judges.secrets, _SECRETS),
+    Checked(
+        "exit-conditions",
+        "`dependencyAction: satisfy` and `jobAction: terminate` combine, and the job then ends with `TaskFailed`",
+        judges.exit_conditions,
+        _STACK,
+    ),
+    Checked(
+        "time-limit", "The runner can stop a command at `max_duration` by SIGTERM", judges.time_limit, _STACK
+    ),
+    Checked("wall-clock", "Batch enforces a job's wall-clock limit after a patch", judges.wall_clock, _STACK),
+    Checked(
+        "paused-job", "Batch accepts a metadata patch while a job is disabled", judges.paused_job, _STACK
+    ),
+    Checked(
+        "one-winner",
+        "When several callers rename files to one name on a share, all but one get 409 `ResourceAlreadyExists`",
+        judges.one_winner,
+        _STACK,
+    ),
+    Checked("letter-case", "Azure Files ignores the case of non-ASCII letters", judges.letter_case, _STACK),
+    Checked(
+        "token-name",
+        "An Entra access token is a JWT that has `upn`, `unique_name` or `appid`",
+        judges.token_name,
+        _STACK,
+    ),
+    ByHand(
+        "azure-native 3.29's API versions (Batch: `2024-07-01`) are still served, and a refresh finds no difference",
+        "Run `pulumi up`, then `pulumi refresh --expect-no-changes`; or the live test `repeating_up`",
+    ),
+    ByHand("A missing role answers 403", "Run `batchyard status` as somebody who is not a member"),
+    ByHand(
+        "A scaling change is accepted while the pool has nodes, and Batch drops a target's fraction",
+        "Raise `max_nodes` under a running job in a pool with `slots: 2`; or the live test `grows_from_zero`",
+    ),
+    ByHand(
+        "A task restarts in the pool that its job is moved to",
+        "Add a mount to a pool under a running job; or the live test `changing_mounts`",
+    ),
+    ByHand(
+        "Names of deleted accounts can be used again at once",
+        "Run `pulumi destroy`, then `pulumi up`; or the live test `destroy_under`",
+    ),
+    ByHand(
+        "A preempted multi-instance task is requeued within 15 minutes, with no retry used",
+        "Run `jobs/ddp-digits` on Spot until it is evicted",
+    ),
+    ByHand(
+        "InfiniBand works in containers with `/dev/infiniband` and the image's NCCL topology",
+        "Run a job that has an image with `NCCL_DEBUG=INFO` on an ND size",
+    ),
+    ByHand(
+        "Open MPI 5 takes the launch agent under its `PRTE_MCA_` names",
+        "Run `jobs/mpi-allreduce` in such an image",
+    ),
+    ByHand(
+        "NFS options take the `-o` prefix, and a role on an existing container works before the first node mounts it",
+        "Deploy a stack that mounts one of each, and run selftest at once",
+    ),
+    ByHand(
+        "Batch takes the expiry formula, and a switch from fixed size to autoscale",
+        "Set `expires: 30m` under a running job",
+    ),
+    ByHand(
+        "Nodes get registry tokens as the pool's identity, and Batch Data Contributor may add node users",
+        "Use a registry's image, and `batchyard ssh`",
+    ),
+    ByHand(
+        "Private nodes reach Batch, storage and package mirrors", "Deploy `vision-prod`, and run its jobs"
+    ),
+    ByHand(
+        "A budget updates without an eTag, and its tag filter counts nodes; price meters are named as we filter them",
+        "Compare `batchyard cost` with the portal",
+    ),
+    ByHand(
+        "Batch lists a new job at once", "Run `batchyard submit` during a `pulumi up` that replaces its pool"
+    ),
+    Confirmed(
+        "A log that is open over SMB can be read over REST, because Linux opens files with all share modes",
+        "[Managing file locks](https://learn.microsoft.com/rest/api/storageservices/managing-file-locks)",
+    ),
+    Confirmed(
+        "Two blob mounts work, and BlobFuse takes our options and `-o ro`",
+        "The node agent's script, in [Azure/Batch issue 194](https://github.com/Azure/Batch/issues/194)",
+    ),
+    Confirmed(
+        "The HPC image keeps Open MPI under `/opt`",
+        "`install_mpis.sh` in [Azure/azhpc-images](https://github.com/Azure/azhpc-images)",
+    ),
+    Confirmed(
+        "A disabled job can move to another pool", "`BatchJobUpdateOptions.pool_info` in the azure-batch SDK"
+    ),
+]
+CHECKED = [assumption for assumption in ASSUMPTIONS if isinstance(assumption, Checked)]
+
+
+def checks_of(pools: Sequence[Seen]) -> Iterator[Check]:
+    """A check for each assumption in each pool that allows it, named NAME/POOL; or one that says what to add."""
+    if pools[0].target.local:
+        detail = "this stack is local, and the local cloud makes the same assumptions: it proves nothing about Azure"
+        yield Check("azure", Verdict.WARNING, detail, "Run it on an Azure stack.")
+    for seen in pools:
+        if not seen.target.jobs():
+            yield Check(
+                f"nodes/{seen.target.name}", Verdict.UNKNOWN, "no job can run", "Raise its max_nodes."
+            )
+    for assumption in CHECKED:
+        needs = assumption.needs
+        fitting = [seen for seen in pools if seen.target.jobs() and needs.met_by(seen.target)]
+        if not fitting:
+            yield Check(
+                assumption.name, Verdict.UNKNOWN, "no pool that was tried allows it", f"Add {needs.text}."
+            )
+        for seen in fitting:
+            yield Check(assumption.name + f"/{seen.target.name}" * needs.each_pool, *judge(assumption, seen))
+
+
+def judge(assumption: Checked, seen: Seen) -> Finding:
+    try:
+        return assumption.judge(seen)
+    except CannotTell as reason:
+        return Finding(Verdict.UNKNOWN, *reason.args)

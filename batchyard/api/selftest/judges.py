@@ -1,0 +1,340 @@
+"""Decide from what was seen whether an assumption held. Each function is pure, and judges one assumption."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from batchyard.api.checks import Verdict
+from batchyard.api.selftest.observations import Outcome, Seen
+from batchyard.api.selftest.plan import SHRINKING, Job
+from batchyard.api.selftest.probe import BLOB_PATIENCE, PATIENCE, Facts
+from batchyard.contract.states import Cause, State
+from batchyard.spec.fields import format_duration
+from batchyard.spec.stack_checks import SCALING_INTERVAL
+
+_AGAIN = "Run it again."
+_WHEN_QUIET = "Run it again when the pool is empty and nobody else uses it."
+_ON_AZURE = "Run it on an Azure stack."
+_ENOUGH_FILES, _ENOUGH_SCRATCH = 65536, 10**9
+# The reasons for a wait that come from the stack or the subscription, and not from a lack of time.
+_FAULTS = ("quota", "start_task_failed", "mount_failed", "node_unusable", "pool_missing", "error")
+
+
+class Finding(NamedTuple):
+    state: Verdict
+    detail: str
+    remedy: str | None = None
+
+
+class CannotTell(Exception):
+    """Raised with the detail and the remedy of a check that is `unknown`."""
+
+
+def nodes_start(seen: Seen) -> Finding:
+    if (obstacle := seen.obstacle) and obstacle.cause in _FAULTS:
+        detail = "; ".join([obstacle.summary, *obstacle.evidence])
+        return Finding(Verdict.FAILED, detail, obstacle.next_step)
+    outcome = _outcome(seen, Job.NODE)
+    if outcome.state != State.SUCCEEDED:
+        return _failed(f"the job failed: {outcome.reason}")
+    return _ok(f"a job ran, on {_fact(outcome, 'system')}")
+
+
+def from_zero(seen: Seen) -> Finding:
+    if seen.others_before or not seen.began_empty:
+        raise CannotTell("the pool had nodes or other runs already", _WHEN_QUIET)
+    needed, waited = 2 if Job.PAIR in seen.target.jobs() else 1, format_duration(seen.waited)
+    if any(outcome.state != State.CANCELLED for outcome in seen.outcomes.values()):
+        return _ok(f"a job that needs {needed} node(s) started after {waited}")
+    if seen.highest_target < needed and seen.waited > 2 * SCALING_INTERVAL:
+        why = f": {seen.obstacle.summary}" if seen.obstacle else ""
+        return _failed(
+            f"after {waited} the pool had asked for {seen.highest_target} of {needed} node(s){why}"
+        )
+    raise _not_run(seen)
+
+
+def to_zero(seen: Seen) -> Finding:
+    idle, waited = seen.target.pool.idle, format_duration(seen.idle_for)
+    if seen.nodes_left is None:
+        raise _not_run(seen)
+    if seen.nodes_left == 0:
+        return _ok(f"it let its nodes go {waited} after the last job")
+    if seen.others_after:
+        raise CannotTell("other runs used the pool", _WHEN_QUIET)
+    if seen.idle_for > idle + SHRINKING:
+        return Finding(
+            Verdict.FAILED,
+            f"{seen.nodes_left} node(s) are still there {waited} after the last job, and are billed",
+            "To stop the bill, set the pool's `max_nodes: 0` and run `pulumi up`. Please report this.",
+        )
+    raise CannotTell(
+        f"the pool keeps idle nodes for {format_duration(idle)}, and the time does not allow for that",
+        "`batchyard wait --pools` returns once they are gone. Or shorten `idle`, or raise --timeout.",
+    )
+
+
+def mounts(seen: Seen) -> Finding:
+    if seen.obstacle and seen.obstacle.cause == "mount_failed":
+        return Finding(Verdict.FAILED, seen.obstacle.summary, seen.obstacle.next_step)
+    if (outcome := _outcome(seen, Job.NODE)).cause == Cause.MOUNT:
+        return _failed(str(outcome.reason))
+    written, listed = _fact(outcome, "written"), _fact(outcome, "listed")
+    errors = written | {name: mount["error"] for name, mount in listed.items()}
+    return _errors(errors) or _ok(
+        f"wrote to {', '.join(written)}" + f"; listed {', '.join(listed)}" * bool(listed)
+    )
+
+
+def read_only(seen: Seen) -> Finding:
+    listed, names = _fact(_outcome(seen, Job.NODE), "listed"), seen.target.read_only
+    if seen.target.local:
+        raise CannotTell("a local mount is a link, and is never read-only", _ON_AZURE)
+    errors = {n: listed[n]["error"] or "mounted writable" for n in names if not listed[n]["read_only"]}
+    return _errors(errors) or _ok(f"mounted read-only: {', '.join(names)}")
+
+
+def mapped_files(seen: Seen) -> Finding:
+    errors = _fact(_outcome(seen, Job.NODE), "mapped")
+    return _errors(errors) or _ok(f"mapped a file in {', '.join(errors)}")
+
+
+def replaced_blob(seen: Seen) -> Finding:
+    delays = _fact(_outcome(seen, Job.NODE), "replaced")
+    if stale := [name for name, delay in delays.items() if delay is None]:
+        return Finding(
+            Verdict.FAILED,
+            f"the node still read the old blob in {', '.join(stale)} after {BLOB_PATIENCE}s",
+            "Give changed data a new path. If the pool is older than this release, run `pulumi up`.",
+        )
+    return _ok(f"the node read the new content after {max(delays.values()):.0f}s")
+
+
+def blob_links(seen: Seen) -> Finding:
+    outcome = _outcome(seen, Job.NODE)
+    if "links" not in outcome.calls:
+        raise CannotTell("the job did not get as far as making a link", _AGAIN)
+    links = outcome.calls["links"]
+    errors = {
+        name: f"stored as {kind or 'nothing'}, {'with' if has_target else 'without'} its target"
+        for name, (kind, has_target) in links.items()
+        if kind != "link" or not has_target
+    }
+    return _errors(errors) or _ok(f"a link in {', '.join(links)} is read back as a link")
+
+
+def open_log(seen: Seen) -> Finding:
+    outcome = _outcome(seen, Job.NODE)
+    if _fact(outcome, "released"):
+        return _ok("the log was read while the job ran, and the job saw the answer on the share")
+    if "links" in outcome.calls:
+        return _failed(f"the log was read, but the job did not see the answer on the share in {PATIENCE}s")
+    return _failed(f"a line was not read within {PATIENCE}s, while the job had its log open")
+
+
+def host_limits(seen: Seen) -> Finding:
+    return _limits(seen, _fact(_outcome(seen, Job.NODE), "limits"))
+
+
+def container_limits(seen: Seen) -> Finding:
+    return _limits(seen, _fact(_outcome(seen, Job.CONTAINER), "limits"))
+
+
+def disks(seen: Seen) -> Finding:
+    found = _fact(_outcome(seen, Job.NODE), "disks")
+    devices = [
+        f"{disk['name']} {disk['bytes'] / 1e9:.0f} GB ({', '.join(disk['at']) or 'not mounted'})"
+        for disk in found["devices"]
+    ]
+    size = "this machine" if seen.target.local else seen.target.pool.vm_size
+    scratch = f"scratch has {found['scratch_free'] / 1e9:.1f} GB free"
+    scratch += f" at {found['scratch']}" * (not seen.target.local)
+    detail = f"{size}: {'; '.join([*(devices or ['lsblk lists no disk']), scratch])}"
+    if found["scratch_free"] < _ENOUGH_SCRATCH:
+        return Finding(
+            Verdict.FAILED, detail, "Raise the pool's disk_gb, or choose a size with a larger disk."
+        )
+    return _ok(detail)
+
+
+def host_gpus(seen: Seen) -> Finding:
+    if (outcome := _outcome(seen, Job.NODE)).cause == Cause.GPU:
+        return _failed(str(outcome.reason))
+    gpus = _fact(outcome, "gpus")
+    _require_gpus(seen, gpus["given"])
+    working = [device["name"] for device in gpus.get("devices", []) if device["works"]]
+    if not working or len(working) != gpus["given"]:
+        return _failed(gpus.get("error") or f"CUDA can use {len(working)} GPU(s), of {gpus['given']} given")
+    return _ok(f"CUDA wrote to and read from {len(working)} x {working[0]}")
+
+
+def container_gpus(seen: Seen) -> Finding:
+    outcome = _outcome(seen, Job.CONTAINER)
+    if outcome.state != State.SUCCEEDED:
+        if seen.target.local:
+            raise CannotTell(f"the container did not run on this machine: {outcome.reason}", _ON_AZURE)
+        return _failed(f"{seen.target.image}: {outcome.reason}")
+    given, found = _fact(outcome, "given"), _fact(outcome, "seen")
+    _require_gpus(seen, given)
+    detail = f"nvidia-smi in {seen.target.image} lists {found} GPU(s), of {given} given"
+    return _ok(detail) if found == given > 0 else _failed(detail)
+
+
+def two_nodes(seen: Seen) -> Finding:
+    if (outcome := _outcome(seen, Job.PAIR)).state != State.SUCCEEDED:
+        return _failed(f"the job failed: {outcome.reason}")
+    own, other = ([_fact(outcome, name, rank)["node"] for rank in (0, 1)] for name in ("own", "other"))
+    if own[0] == own[1] or other != own[::-1]:
+        return _failed(f"the ranks ran on {' and '.join(own)}, and reached {' and '.join(other)}")
+    return _ok("two nodes ran one job, and reached each other over TCP")
+
+
+def mpi(seen: Seen) -> Finding:
+    outcome = _outcome(seen, Job.MPI)
+    if outcome.cause == Cause.SETUP and (seen.target.local or not seen.target.pool.os_image.is_hpc):
+        raise CannotTell("the nodes have no Open MPI", "Install it, or use the default os_image on Azure.")
+    if outcome.state != State.SUCCEEDED or not all(rank.get("started") for rank in outcome.ranks):
+        return _failed(f"mpirun did not run a rank on each node: {outcome.reason or 'one printed nothing'}")
+    return _ok("mpirun started a rank on each of two nodes")
+
+
+def nccl(seen: Seen) -> Finding:
+    outcome = _outcome(seen, Job.PAIR)
+    if len({_fact(outcome, "own", rank)["gpu"] for rank in (0, 1)} - {None}) < 2:
+        raise CannotTell(
+            "the two nodes do not have a working GPU each", _ON_AZURE if seen.target.local else None
+        )
+    results = [_fact(outcome, "nccl", rank) for rank in (0, 1)]
+    if any("missing" in result for result in results):
+        raise CannotTell(
+            "the nodes have no libnccl.so.2", "Use the default os_image, or run `jobs/ddp-digits`."
+        )
+    errors = {
+        f"rank {rank}": result.get("error") or f"1 + 2 came to {result['sums'][:5]}"
+        for rank, result in enumerate(results)
+        if result.get("sums") != [3]
+    }
+    return _errors(errors) or _ok(f"NCCL {results[0]['version']} summed 1 MiB across two nodes")
+
+
+def secrets(seen: Seen) -> Finding:
+    if (outcome := _outcome(seen, Job.SECRETS)).state != State.SUCCEEDED:
+        return _failed(f"the job failed: {outcome.reason}")
+    return _ok(f"a job received {len(seen.target.secrets)} secret(s)")
+
+
+def exit_conditions(seen: Seen) -> Finding:
+    outcome = _outcome(seen, Job.SWEEP)
+    ended_by = outcome.calls["ended_by"]
+    counts = ", ".join(f"{count} {state}" for state, count in sorted(outcome.tasks.items()))
+    detail = f"of 3 failing trials, with one failure allowed: {counts}; Batch's reason: {ended_by or 'none'}"
+    held = outcome.tasks == {"failed": 2, "skipped": 1} and (ended_by or "").lower() == "taskfailed"
+    return _ok(detail) if held else _failed(detail)
+
+
+def time_limit(seen: Seen) -> Finding:
+    outcome = _outcome(seen, Job.TIME_LIMIT)
+    _fact(outcome, "started")
+    if outcome.cause != Cause.TIME:
+        return _failed(f"the job was not stopped at its max_duration: {outcome.reason or outcome.state}")
+    if not outcome.ranks[0].get("stopped"):
+        return _failed("the job was stopped, but its handler of SIGTERM did not run")
+    return _ok("at its max_duration, the job got SIGTERM and time to use it")
+
+
+def wall_clock(seen: Seen) -> Finding:
+    calls = _outcome(seen, Job.WALL_CLOCK).calls
+    if error := calls["cut"].get("error"):
+        return _failed(f"Batch refused the new limit: {error}")
+    if (calls["ended_by"] or "").lower() != "maxwallclocktimeexpiry":
+        return _failed(f"the job outlived its new limit; Batch's reason: {calls['ended_by'] or 'none'}")
+    return _ok("Batch ended a job at a limit that was set while it ran")
+
+
+def paused_job(seen: Seen) -> Finding:
+    paused = _outcome(seen, Job.WALL_CLOCK).calls["paused"]
+    if paused.get("state") == "disabled" and paused["kept"]:
+        return _ok("a disabled job took new metadata")
+    return _failed(paused.get("error") or f"the job was {paused['state']}; metadata kept: {paused['kept']}")
+
+
+def one_winner(seen: Seen) -> Finding:
+    if (race := _call(seen, "race")).get("winners") == 1:
+        return _ok("several callers created one file at once, and all read the same content")
+    return _failed(race.get("error") or f"the callers read {race['winners']} different contents")
+
+
+def letter_case(seen: Seen) -> Finding:
+    if (case := _call(seen, "case")).get("found"):
+        return _ok("a name with accented and Cyrillic capitals was found in lower case")
+    return _failed(
+        case.get("error") or "a name with accented and Cyrillic capitals was not found in lower case"
+    )
+
+
+def token_name(seen: Seen) -> Finding:
+    if _call(seen, "token_has_name"):
+        return _ok("your token names you")
+    if seen.target.local:
+        raise CannotTell("the local cloud's token names nobody", _ON_AZURE)
+    return _failed("your token has no name, so runs record your login on this machine")
+
+
+def _ok(detail: str) -> Finding:
+    return Finding(Verdict.OK, detail)
+
+
+def _failed(detail: str) -> Finding:
+    return Finding(Verdict.FAILED, detail, "Please report this, with the whole table.")
+
+
+def _errors(errors: Mapping[str, str | None]) -> Finding | None:
+    found = [f"{name}: {error}" for name, error in errors.items() if error]
+    return _failed("; ".join(found)) if found else None
+
+
+def _not_run(seen: Seen) -> CannotTell:
+    if seen.obstacle is None:
+        return CannotTell("its job did not run", _AGAIN)
+    if seen.obstacle.cause in _FAULTS:
+        return CannotTell(f"its job did not run: {seen.obstacle.summary}")
+    remedy = _WHEN_QUIET if seen.others_after else "Run it again, with a longer --timeout."
+    return CannotTell(f"its job did not end in time: {seen.obstacle.summary}", remedy)
+
+
+def _outcome(seen: Seen, job: Job) -> Outcome:
+    if job not in seen.outcomes:
+        raise _not_run(seen)
+    if seen.outcomes[job].disturbed:
+        raise CannotTell("its job lost its node, or was cancelled", _AGAIN)
+    return seen.outcomes[job]
+
+
+def _fact(outcome: Outcome, name: str, rank: int = 0) -> Any:
+    if name not in outcome.ranks[rank]:
+        raise CannotTell(f"its job did not get that far: {outcome.reason or outcome.state}")
+    return outcome.ranks[rank][name]
+
+
+def _call(seen: Seen, name: str) -> Any:
+    if name not in seen.calls:
+        raise _not_run(seen)
+    return seen.calls[name]
+
+
+def _require_gpus(seen: Seen, given: int) -> None:
+    if not given and seen.target.local:
+        raise CannotTell("this machine has no GPU", _ON_AZURE)
+    if not given and seen.target.pool.slots > (seen.target.pool.gpus or 1):
+        raise CannotTell(
+            "the pool has more slots than GPUs, so a job gets none", "Try a pool with fewer slots."
+        )
+
+
+def _limits(seen: Seen, limits: Facts) -> Finding:
+    memlock, nofile = limits["memlock"], limits["nofile"]
+    detail = f"memlock {memlock}{' kB' * memlock.isdigit()}, nofile {nofile}"
+    if memlock == "unlimited" and (nofile == "unlimited" or int(nofile) >= _ENOUGH_FILES):
+        return _ok(detail)
+    if seen.target.local:
+        raise CannotTell(f"{detail}: a local job cannot exceed your own limits", _ON_AZURE)
+    return _failed(f"{detail}. InfiniBand needs unlimited memlock, and data loaders {_ENOUGH_FILES} files")

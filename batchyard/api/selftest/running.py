@@ -1,0 +1,138 @@
+"""A whole selftest: say what it costs, try the pools side by side, clean up, and report."""
+
+import json
+import platform
+import tempfile
+import threading
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from importlib.metadata import version
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+from batchyard.api.checks import Check
+from batchyard.api.html import Table
+from batchyard.api.run import Run
+from batchyard.api.runs.catalog import Catalog
+from batchyard.api.runs.submitting import prepare
+from batchyard.api.selftest import leftovers
+from batchyard.api.selftest.assumptions import checks_of
+from batchyard.api.selftest.observations import Seen
+from batchyard.api.selftest.plan import TIMEOUT, Target, choose_targets, cost_lines
+from batchyard.api.selftest.trying import PoolTrial
+from batchyard.cloud.code.snapshot import Snapshot
+from batchyard.cloud.prices.list_prices import node_prices
+from batchyard.cloud.records.models import now
+from batchyard.errors import InputError
+
+_PROBES = ("probe.py", "probe_cuda.py")
+_PACKAGES = ("batchyard", "azure-batch", "azure-storage-blob", "azure-storage-file-share")
+# The part of the time that is for the jobs. The rest is for cleaning up.
+_WORKING = 0.92
+
+
+@dataclass(frozen=True)
+class Report:
+    checks: Table[Check]
+    about: dict[str, str]
+    """Versions, sizes and images, for a bug report."""
+
+    def _repr_html_(self) -> str:
+        return self.checks._repr_html_()
+
+
+class Selftest:
+    """Making one checks the request, and changes nothing."""
+
+    def __init__(self, catalog: Catalog, pools: Sequence[str] = (), timeout: int | None = None) -> None:
+        self._catalog, self._clients = catalog, catalog.clients
+        self._timeout = TIMEOUT if timeout is None else timeout
+        if self._timeout < 1:
+            raise InputError("the timeout leaves no time for a job. The default is 30m.")
+        self._clients.refresh()
+        connection = self._clients.connection
+        if connection.expires and connection.expires <= now():
+            raise InputError(
+                "the stack has expired, and runs nothing. Move batchyard:expires and run `pulumi up`."
+            )
+        self._targets = choose_targets(connection, pools)
+
+    def cost(self) -> list[str]:
+        prices = node_prices([target.pool for target in self._targets], self._clients.connection.price_region)
+        return cost_lines(self._targets, prices, self._timeout)
+
+    def run(self, say: Callable[[str], None] = lambda _: None) -> Report:
+        """`say` is told of each step. Whatever ends the call, it first removes what it has made."""
+        clients, job = self._clients, leftovers.new_job_name()
+        until = time.monotonic() + self._timeout * _WORKING
+        for note in leftovers.abandoned_notes(clients):
+            say(f"removing what {note.job} left behind")
+            leftovers.remove(clients, note)
+        with tempfile.TemporaryDirectory(prefix="batchyard-selftest-") as temporary:
+            code = _write_code(Path(temporary, "code"), job)
+            volumes = sorted({name for target in self._targets for name in target.writable})
+            note = leftovers.Note.of(job, Snapshot.of(code).path, volumes, self._timeout)
+            try:
+                leftovers.leave_note(clients, note)
+                pools = self._try_pools(job, code, until, say)
+            finally:
+                say("cleaning up; if this is interrupted, the next selftest finishes it")
+                leftovers.remove(clients, note)
+        return Report(Table(checks_of(pools)), self._about())
+
+    def _try_pools(self, job: str, code: Path, until: float, say: Callable[[str], None]) -> list[Seen]:
+        def submit(content: dict[str, Any]) -> Run:
+            (folder := Path(tempfile.mkdtemp(dir=code.parent), job)).mkdir()
+            (folder / "job.yaml").write_text(json.dumps(content | {"code": f"../../{code.name}"}))
+            with prepare(self._clients, None, None, [folder], {}, None) as (submission,):
+                return self._catalog.named(str(submission.submit()))
+
+        pools, stop = [Seen(target) for target in self._targets], threading.Event()
+        trials = [PoolTrial(self._catalog, seen, job, submit, until, stop, say) for seen in pools]
+        # Leaving this block waits for the threads, so that none submits a job after the cleaning has begun.
+        with ThreadPoolExecutor(len(trials)) as threads:
+            try:
+                futures = [threads.submit(trial.run) for trial in trials]
+                # On Windows, Ctrl-C interrupts a sleep but not a wait for a thread.
+                while not all(future.done() for future in futures):
+                    time.sleep(0.1)
+            finally:
+                stop.set()
+        for future in futures:
+            future.result()
+        return pools
+
+    def _about(self) -> dict[str, str]:
+        connection = self._clients.connection
+        return {
+            "date": f"{now():%Y-%m-%d %H:%M} UTC",
+            "versions": ", ".join(f"{name} {version(name)}" for name in _PACKAGES),
+            "client": f"Python {platform.python_version()} on {platform.platform()}",
+            "stack": ", ".join(filter(None, [connection.endpoints.target, connection.location])),
+            **{f"pool {target.name}": _describe(target) for target in self._targets},
+        }
+
+
+def _write_code(folder: Path, job: str) -> Path:
+    folder.mkdir()
+    for name in _PROBES:
+        (folder / name).write_bytes(files("batchyard.api.selftest").joinpath(name).read_bytes())
+    (folder / "job.txt").write_text(
+        job
+    )  # This makes the archive this selftest's alone, so that it can be removed.
+    return folder
+
+
+def _describe(target: Target) -> str:
+    pool, image = target.pool, target.pool.os_image
+    named = (
+        "a gallery image" if image.gallery else f"{image.publisher}/{image.offer}/{image.sku}@{image.version}"
+    )
+    nodes = f"{pool.min_nodes} to {pool.max_nodes} x {pool.vm_size}"
+    mounts = [f"{name} ({volume.type})" for name, volume in target.volumes.items()]
+    return ", ".join(
+        filter(None, [nodes, "Spot" * pool.spot, "multi-node" * pool.multi_node, named, *mounts])
+    )

@@ -1,0 +1,43 @@
+"""The command that tries Batchyard's assumptions on a deployed stack."""
+
+import signal
+from typing import Annotated
+
+import typer
+
+from batchyard.cli.options import AsJson, Stack, Yes, confirm, open_workspace, seconds
+from batchyard.cli.output import print_json, print_table, say
+
+
+def selftest(
+    pools: Annotated[
+        list[str] | None, typer.Option("--pool", help="Try only this pool. It can be repeated.")
+    ] = None,
+    timeout: Annotated[str, typer.Option(help="The most time to take.")] = "30m",
+    yes: Yes = False,
+    stack: Stack = None,
+    as_json: AsJson = False,
+) -> None:
+    """Run short jobs that try each assumption about Azure.
+
+    It states its cost, asks, and removes all that it made. Exits 1 if a check fails.
+
+    Example: batchyard selftest --pool gpu
+    """
+    from batchyard.api.checks import Verdict
+    from batchyard.api.selftest.running import Selftest
+    from batchyard.cli.checks import show_checks
+
+    test = Selftest(open_workspace(stack).catalog, pools or [], seconds(timeout))
+    for line in test.cost():
+        say(line, err=True)
+    confirm("Run the jobs?", yes)
+    # SIGTERM then acts as Ctrl-C does, so that the jobs are removed.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    report = test.run(lambda step: say(step, err=True))
+    if as_json:
+        print_json(report)
+        raise typer.Exit(1 if any(check.state == Verdict.FAILED for check in report.checks) else 0)
+    print_table(["", ""], report.about.items())
+    say()
+    show_checks(report.checks, as_json=False)
