@@ -1,4 +1,4 @@
-"""Write docs/reference.md and schemas/ from the models and the commands. A test checks that they are current."""
+"""Write docs/reference.md, docs/assumptions.md and schemas/ from the source. A test checks that they are current."""
 
 import json
 from collections.abc import Iterator
@@ -9,6 +9,8 @@ import typer
 from pydantic import BaseModel
 from pydantic.fields import FieldInfo
 
+from batchyard.api.selftest.assumptions import ASSUMPTIONS, CHECKED, ByHand, Confirmed
+from batchyard.api.selftest.plan import IMAGE
 from batchyard.cli.main import app
 from batchyard.spec.fields import format_duration
 from batchyard.spec.job import JobSpec, Step, Work
@@ -39,11 +41,67 @@ the stack selected in Pulumi, or else `local`. `batchyard --install-completion` 
 | Command | Does | Options |
 |---|---|---|"""
 
+_ASSUMPTIONS = """\
+# Assumptions about Azure
+
+Batchyard relies on these, and Azure's documentation does not confirm them. The local cloud makes the same assumptions,
+so it proves none of them. **Nobody has tried them on Azure yet.**
+
+`scripts/reference.py` generates this page from the table in `batchyard/api/selftest/assumptions.py`.
+
+## Tried by selftest
+
+`batchyard selftest` runs a few short jobs in each pool of a deployed stack, or in those named by `--pool`. It states the
+most that it can cost, asks, and takes up to 30 minutes. It exits with 1 if a check fails; please send us the table,
+which holds no secret. In Python, it is `Workspace.selftest()`, which does not ask. The
+[live tests](azure.md#run-the-tests-in-your-subscription) run the same checks.
+
+- A check is `unknown` if the stack lacks what it needs, other runs hide the answer, or the time runs out. A pool with a
+  long `idle` needs a longer `--timeout` to be seen returning to zero.
+- It writes only to the stack's own volumes, in a folder named `selftest-` and a random ending. It only lists the others.
+- It removes its runs, Batch jobs and files, after Ctrl-C too. What any run leaves stays: the runner's archive, the
+  share's id and the nodes' start logs.
+- If it is killed, its jobs end at their deadline. The next selftest removes the rest: at once on the same machine, and
+  from another one once the first's time is up.
+- The container job uses the pool's first `prefetch` image, or else `{image}`.
+
+| Check | Assumption | Needs |
+|---|---|---|
+{checked}
+
+## To settle by hand
+
+Try these in a dev stack before you rely on them.
+
+| Assumption | To settle it |
+|---|---|
+{by_hand}
+
+## Confirmed by a source
+
+| Behaviour | Source |
+|---|---|
+{confirmed}
+"""
+
 
 def generated_files() -> dict[str, str]:
     parts = [_HEAD, *_tables(StackSpec, ""), _JOBS, *_tables(JobSpec, ""), _COMMANDS]
     page = "\n".join([*parts, *_commands(typer.main.get_command(app), [])])
-    return {"docs/reference.md": page + "\n", **schema_files()}
+    return {"docs/reference.md": page + "\n", "docs/assumptions.md": _assumptions(), **schema_files()}
+
+
+def _assumptions() -> str:
+    return _ASSUMPTIONS.format(
+        image=IMAGE,
+        checked=_rows((f"`{a.name}`", a.claim, a.needs.text[:1].upper() + a.needs.text[1:]) for a in CHECKED),
+        by_hand=_rows((a.claim, a.how) for a in ASSUMPTIONS if isinstance(a, ByHand)),
+        confirmed=_rows((a.claim, a.source) for a in ASSUMPTIONS if isinstance(a, Confirmed)),
+    )
+
+
+def _rows(rows: Iterator[tuple[str, ...]]) -> str:
+    return "\n".join(f"| {' | '.join(_one_line(cell, in_code=True) for cell in row)} |" for row in rows)
 
 
 def _tables(model: type[BaseModel], path: str) -> Iterator[str]:

@@ -4,9 +4,9 @@ All the runs of one selftest belong to a job with a random name. Before it makes
 name on the runs share. So if it is killed, the next selftest knows what to remove.
 """
 
-import re
 import secrets
 import socket
+from contextlib import suppress
 from datetime import datetime, timedelta
 from typing import Annotated, Self
 
@@ -21,8 +21,7 @@ from batchyard.cloud.records.models import now
 from batchyard.plan.names import RunId
 from batchyard.spec.volume_path import split_volume_path
 
-_NOTES, _INDEX = ".batchyard/selftests", ".batchyard/index"
-_JOB = r"selftest-[0-9a-f]{8}"
+_NOTES, _INDEX = ".batchyard", ".batchyard/index"
 _CLEANING = timedelta(minutes=10)
 
 
@@ -31,7 +30,7 @@ def new_job_name() -> str:
 
 
 class Note(Stored):
-    job: Annotated[str, Field(pattern=f"^{_JOB}$")]
+    job: Annotated[str, Field(pattern=r"^selftest-[0-9a-f]{8}$")]
     code: Annotated[str, Field(pattern=r"^\.batchyard/code/[\w-]+\.tar\.gz$")]
     """The archive of its code. That holds the job's name, so no other run has the same."""
     volumes: list[str]
@@ -48,7 +47,7 @@ class Note(Stored):
 
     @property
     def path(self) -> str:
-        return f"{_NOTES}/{self.job}"
+        return f"{_NOTES}/{self.job}.json"
 
     @property
     def is_abandoned(self) -> bool:
@@ -64,11 +63,9 @@ def leave_note(clients: Clients, note: Note) -> None:
 
 def abandoned_notes(clients: Clients) -> list[Note]:
     share, notes = clients.records.share, []
-    for name in share.names(_NOTES):
-        try:
-            notes += [Note.model_validate_json(share.read(f"{_NOTES}/{name}") or b"")] * _is_job(name)
-        except ValidationError:
-            continue  # It has just been removed, or is not a note.
+    for name in share.names(_NOTES, prefix="selftest-"):
+        with suppress(ValidationError):  # It has just been removed, or is not a note.
+            notes.append(Note.model_validate_json(share.read(f"{_NOTES}/{name}") or b""))
     return [note for note in notes if note.is_abandoned]
 
 
@@ -103,10 +100,6 @@ def _folders(clients: Clients, note: Note) -> set[tuple[str, str]]:
         for depth in range(path.count("/") + 1)
         if path.startswith(f"{note.job}/")
     }
-
-
-def _is_job(name: str) -> bool:
-    return re.fullmatch(_JOB, name) is not None
 
 
 def _job_of(run_id: str) -> str | None:
