@@ -22,7 +22,11 @@ if TYPE_CHECKING:
 _FAULTS = {
     **dict.fromkeys(("preempt", "node-loss"), "run"),
     **dict.fromkeys(("quota", "capacity", "formula-error", "mount-failure"), "pool"),
-    **dict.fromkeys(("throttle", "server-errors", "dropped-replies", "role-delay", "latency", "clear")),
+    **dict.fromkeys(("throttle", "server-errors", "dropped-replies", "role-delay", "latency")),
+    **dict.fromkeys(("signed-out", "subscription-disabled", "management-errors", "unregistered")),
+    **dict.fromkeys(("contributor", "reader", "no-region", "account-quota", "name-taken")),
+    **dict.fromkeys(("no-gpu-sizes", "sizes-retired", "no-gpu-cores", "pool-quota", "no-images")),
+    "clear": None,
 }
 
 

@@ -10,6 +10,7 @@ import typer
 from batchyard.cli import (
     control,
     cost,
+    doctor,
     files,
     importing,
     local,
@@ -47,6 +48,7 @@ app = _group(
     "Follow, compare and fetch training runs on Azure Batch. `pulumi up` makes the environment.",
     [
         *(project.init, local.demo, project.validate, project.schema, project.sizes),
+        doctor.doctor,
         *(control.submit, control.cancel, control.delete),
         *(runs.status, runs.wait, runs.logs, runs.why, metrics.metrics),
         *(tensorboard.tensorboard, report.report),

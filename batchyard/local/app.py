@@ -18,6 +18,8 @@ from .arm.registry import Registry
 from .batch import api as batch_api
 from .batch.machine import Machine
 from .batch.service import BatchService
+from .management import api as management_api
+from .management.subscription import Subscription
 from .storage import api as storage_api
 from .store import Store
 from .traffic import DATA_PLANE
@@ -63,6 +65,9 @@ class App:
                         pass
                     raise refusal
                 dropped = self._traffic.drops_reply()
+            elif service == management_api.SERVICE:
+                receive, send = self._traffic.meter(service, request.method, receive, send)
+                request = Request(scope, receive)
             response = await self._dispatch(request, service, account, path)
             # Write the state to disk before answering, so that what was acknowledged survives a kill.
             self._store.flush()
@@ -110,11 +115,16 @@ class App:
 
     async def _dispatch(self, request: Request, service: str, account: str, path: str) -> Response:
         if service == "batch":
+            if path == "supportedimages" and "no-images" in self._traffic.subscription_faults:
+                return JSONResponse({"value": []})
             return await batch_api.handle(self._batch, request, account, path)
         if service in storage_api.SERVICES:
             return await storage_api.handle(self._registry, request, service, account, path)
         if service in identity.SERVICES:
             return JSONResponse(await identity.handle(self._batch, request, service, account, path))
+        if service == management_api.SERVICE:
+            subscription = Subscription(self._registry, self._manager, self._traffic.subscription_faults)
+            return JSONResponse(await management_api.handle(subscription, request, f"/{account}/{path}"))
         if service == "arm" and request.method == "POST":
             body = parse_json(await read_body(request, 4 << 20))
             return JSONResponse(await self._manager.handle(account, body))

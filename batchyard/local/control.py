@@ -47,6 +47,10 @@ class Endpoint:
     def url(self, service: Literal["batch", "blob", "file"], account: str) -> str:
         return f"https://127.0.0.1:{self.port}/{service}/{account}"
 
+    @property
+    def management_url(self) -> str:
+        return f"https://127.0.0.1:{self.port}/management"
+
     def stack_batch_url(self, stack: str) -> str:
         """The Batch account that this Pulumi stack made, or will make."""
         return self.url("batch", "stack." + quote(stack.rpartition("/")[2], safe=""))
@@ -127,7 +131,7 @@ class LocalCloud:
         return self._control("inject", body)["message"]
 
     def requests(self, reset: bool = False) -> dict[str, int]:
-        """Data-plane requests so far, by service and by "<service> <METHOD>", and their bodies' bytes."""
+        """Requests so far, by service and by "<service> <METHOD>", and their bodies' bytes."""
         return self._control("requests", {"reset": reset})
 
     def provide(self, kind: str, name: str, **options: Any) -> dict[str, str]:

@@ -23,9 +23,34 @@ _RANDOM_FAULTS = {
     "server-errors": "fail with a server error",
     "dropped-replies": "take effect but get no reply",
 }
+# These are for rehearsing `batchyard doctor`. Most change only what the subscription says of itself.
+_SUBSCRIPTION_FAULTS = {
+    "signed-out": "refuses your token",
+    "subscription-disabled": "says that the subscription is disabled",
+    "management-errors": "answers questions about the subscription with a server error",
+    "unregistered": "says that Microsoft.Batch is not registered",
+    "contributor": "says that you are a Contributor, who cannot assign roles",
+    "reader": "says that you are a Reader, who can create nothing",
+    "no-region": "says that Batch is not offered in the region",
+    "account-quota": "has room for no more Batch accounts",
+    "name-taken": "finds the name of every new Batch or storage account taken",
+    "no-gpu-sizes": "lists no size with a GPU",
+    "sizes-retired": "says that support for every size has ended",
+    "no-gpu-cores": "says that Batch accounts have no Spot cores, and none in any GPU family",
+    "pool-quota": "has room for no more pools",
+    "no-images": "lists no supported image",
+}
 _SECONDS = {"preempt": 2.0, "node-loss": 2.0, "role-delay": 10.0, "latency": 0.05}
 _RATE = 0.2
-_KINDS = (*_NODE_FAULTS, *_POOL_FAULTS, *_RANDOM_FAULTS, "role-delay", "latency", "clear")
+_KINDS = (
+    *_NODE_FAULTS,
+    *_POOL_FAULTS,
+    *_RANDOM_FAULTS,
+    *_SUBSCRIPTION_FAULTS,
+    "role-delay",
+    "latency",
+    "clear",
+)
 _USED_BY = {"job": _NODE_FAULTS, "pool": _POOL_FAULTS, "rate": _RANDOM_FAULTS, "seconds": _SECONDS}
 
 
@@ -44,6 +69,9 @@ def inject(service: BatchService, request: Json) -> str:
         rate = _number(request, "rate", _RATE, most=1)
         traffic.set_chance(kind, rate, request.get("seed", 0))
         return f"From now on, {rate * 100:g}% of Batch, Files and Blob requests {_RANDOM_FAULTS[kind]}."
+    if kind in _SUBSCRIPTION_FAULTS:
+        traffic.subscription_faults.add(kind)
+        return f"Until faults are cleared, the local cloud {_SUBSCRIPTION_FAULTS[kind]}."
     if kind == "role-delay":
         traffic.delay_roles(seconds := _number(request, "seconds", _SECONDS[kind]))
         return f"Batch, Files and Blob answer 403 for {seconds:g} s, counted from the next request."

@@ -21,6 +21,7 @@ _SERVER_ERRORS = (
 class Traffic:
     def __init__(self) -> None:
         self.latency = 0.0
+        self.subscription_faults: set[str] = set()
         self._counts: Counter[str] = Counter()
         self._chances: dict[str, tuple[float, random.Random]] = {}
         self._role_delay = 0.0
@@ -59,6 +60,7 @@ class Traffic:
 
     def clear(self) -> None:
         self._chances.clear()
+        self.subscription_faults.clear()
         self.latency = self._role_delay = 0.0
 
     def role_refusal(self, service: str) -> ApiError | None:

@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
+from typing import Any
 
 from batchyard.api.project.local_backend import LocalBackend
 from batchyard.api.project.pulumi_cli import call_pulumi
@@ -26,28 +27,39 @@ class Deployment:
     declared_runs: list[str]
 
 
-def read_deployment(project: Project, stack: str) -> Deployment:
-    """Read the stack's exported state. Its outputs would need a passphrase, and an `up` that succeeded."""
-    backend, local = LocalBackend(project), is_local(project, stack)
-    if local:
-        backend.check_platform()
-    env = os.environ | backend.settings() if local else backend.without(os.environ)
-    remedy = f"Run `batchyard demo --stack {stack}`." if local else f"Run `pulumi up --stack {stack}`."
-    not_deployed = BatchyardError(f"the stack '{stack}' is not deployed. {remedy}")
-    if local and not backend.state.is_dir():
-        raise not_deployed
+def pulumi_env(project: Project, stack: str) -> dict[str, str]:
+    """The environment in which Pulumi uses the stack's backend, whichever one this shell points at."""
+    backend = LocalBackend(project)
+    return os.environ | backend.settings() if is_local(project, stack) else backend.without(os.environ)
+
+
+def read_state(project: Project, stack: str) -> dict[str, Any] | None:
+    """The stack's exported state, or None if Pulumi has no such stack.
+
+    The stack's outputs would not do: they need a passphrase, and an `up` that succeeded.
+    """
+    if is_local(project, stack):
+        (backend := LocalBackend(project)).check_platform()
+        if not backend.state.is_dir():
+            return None
     if "/" not in stack:
         project.stack_file(stack)  # This refuses a mistyped name, with a suggestion, before Pulumi runs.
+    env = pulumi_env(project, stack)
     export = in_background(lambda: call_pulumi(["stack", "export", "--stack", stack], project.root, env))
     _import_clients()
     if (done := export.result()).returncode != 0:
         if "no stack named" in done.stderr:
-            raise not_deployed
+            return None
         raise BatchyardError(f"Pulumi could not read the stack '{stack}': {done.stderr.strip()}")
-    resources = [r for r in json.loads(done.stdout)["deployment"].get("resources", []) if not r.get("delete")]
+    return json.loads(done.stdout)["deployment"]
+
+
+def read_deployment(project: Project, stack: str) -> Deployment:
+    resources = [r for r in (read_state(project, stack) or {}).get("resources", []) if not r.get("delete")]
     connections = [r["outputs"]["connection"] for r in resources if r["type"] == _TYPE + "Runs"]
     if not connections:
-        raise not_deployed
+        command = "batchyard demo" if is_local(project, stack) else "pulumi up"
+        raise BatchyardError(f"the stack '{stack}' is not deployed. Run `{command} --stack {stack}`.")
     if len(connections) > 1:
         raise InputError(
             f"the stack '{stack}' has several environments. Give one's connection file as --stack."

@@ -1,5 +1,7 @@
 """The one place where a local stack differs from an Azure one: its endpoints and its credential."""
 
+import os
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -8,9 +10,13 @@ from azure.core.credentials import TokenCredential
 
 from batchyard.cloud.connection import Endpoints
 from batchyard.cloud.services.credentials import FixedToken, SharedTokens, azure_credential
+from batchyard.cloud.services.subscription import Subscription, find_subscription
 from batchyard.cloud.services.transport import new_transport
+from batchyard.local.arm.kinds import SUBSCRIPTION, TENANT
 from batchyard.local.control import LocalCloud
 from batchyard.spec.project import Project
+
+_MANAGEMENT = "https://management.azure.com"
 
 
 @dataclass(frozen=True)
@@ -19,7 +25,7 @@ class Route:
     blob_url: str
     file_url: str
     credential: TokenCredential
-    management_url: str | None = "https://management.azure.com"
+    management_url: str | None = _MANAGEMENT
     ca_file: Path | None = None
     storage_url: str = "https://{account}.{service}.core.windows.net"
 
@@ -46,3 +52,28 @@ def route_to(endpoints: Endpoints, project: Project | None) -> Route:
         ca_file=local.ca_file,
         storage_url=f"https://127.0.0.1:{local.port}/{{service}}/{{account}}",
     )
+
+
+@dataclass(frozen=True)
+class ManagementRoute:
+    """The way to Resource Manager. It needs no deployed stack."""
+
+    url: str
+    credential: TokenCredential
+    subscription: Subscription
+    ca_file: Path | None = None
+
+    def transport(self) -> Any:
+        return new_transport(self.ca_file)
+
+
+def management_route(target: str, project: Project, config: Mapping[str, Any]) -> ManagementRoute:
+    """`config` is the stack's, which may name the subscription."""
+    if target == "azure":
+        subscription = find_subscription(config)
+        env = os.environ | {"ARM_SUBSCRIPTION_ID": subscription.id}
+        credential = SharedTokens(azure_credential(subscription.tenant, env))
+        return ManagementRoute(_MANAGEMENT, credential, subscription)
+    local = LocalCloud(project.cloud_folder).start()
+    subscription = Subscription(SUBSCRIPTION, TENANT, "the local cloud")
+    return ManagementRoute(local.management_url, FixedToken(local.token), subscription, local.ca_file)

@@ -31,6 +31,7 @@ class Behaviour:
     def __init__(self, registry: Registry, batch: BatchService) -> None:
         self.registry = registry
         self.batch = batch
+        self.faults = batch.machine.traffic.subscription_faults
 
     def check(self, resource: Resource, old: Resource | None) -> None:
         """Raise what Azure would answer to this creation or update."""
@@ -51,6 +52,12 @@ class Behaviour:
     async def remove(self, resource: Resource) -> None:
         """Undo `apply`."""
 
+    def _pool_count(self, account: Resource) -> int:
+        return sum(other.kind == kinds.POOL for other in self.registry.under(account))
+
+    def _pool_quota(self, account: Resource) -> int:
+        return self._pool_count(account) if "pool-quota" in self.faults else pool_limit_of(account)
+
 
 class _ResourceGroup(Behaviour):
     def outputs(self, resource: Resource) -> Json:
@@ -67,6 +74,7 @@ class _StorageAccount(Behaviour):
         if kind in ("FileStorage", "BlockBlobStorage") and sku.startswith("Standard_"):
             raise invalid_value("sku.name", f"a {kind} account cannot be {sku}")
         check_firewall(resource.inputs, self.registry)
+        _check_name_is_free(resource, old, self.faults)
 
     def generate(self, resource: Resource) -> Json:
         return {"keys": [base64.b64encode(secrets.token_bytes(64)).decode() for _ in range(2)]}
@@ -85,6 +93,11 @@ class _StorageAccount(Behaviour):
 
     async def remove(self, resource: Resource) -> None:
         await asyncio.to_thread(remove_tree, self.registry.storage_root / resource.name)
+
+
+def _check_name_is_free(account: Resource, old: Resource | None, faults: set[str]) -> None:
+    if old is None and "name-taken" in faults:
+        raise ApiError(409, str(account.kind.name_taken), f"The name {account.name} is already taken.")
 
 
 def _services(account: Resource) -> tuple[str, ...]:
@@ -176,6 +189,10 @@ class _BatchAccount(Behaviour):
         storage = resource.inputs.get("autoStorage", {}).get("storageAccountId")
         if storage is not None and self.registry.get(storage) is None:
             raise invalid_value("autoStorage.storageAccountId", f"{storage} does not exist")
+        _check_name_is_free(resource, old, self.faults)
+        if old is None and "account-quota" in self.faults:
+            message = "The regional Batch account quota for the specified subscription has been reached."
+            raise ApiError(409, "SubscriptionQuotaExceeded", message)
 
     def outputs(self, resource: Resource) -> Json:
         domain = f"{resource.inputs['location']}.batch.azure.invalid"
@@ -191,7 +208,8 @@ class _BatchAccount(Behaviour):
             "nodeManagementEndpoint": f"{uuid.uuid5(uuid.NAMESPACE_URL, resource.id)}.service.{domain}",
             "privateEndpointConnections": [],
             "activeJobAndJobScheduleQuota": ACTIVE_JOB_QUOTA,
-            **quota_of(resource),
+            **quota_of(resource, gpus="no-gpu-cores" not in self.faults),
+            "poolQuota": self._pool_quota(resource),
             "provisioningState": "Succeeded",
         }
 
@@ -211,10 +229,8 @@ class _Pool(Behaviour):
         if old is not None and pool is not None:
             check_pool_update(old.inputs, resource.inputs, len(pool.nodes))
         account = self.registry.get(resource.kind.parent_id(resource.inputs))
-        if old is None and account:
-            pools = [other for other in self.registry.under(account) if other.kind == kinds.POOL]
-            if len(pools) >= pool_limit_of(account):
-                raise ApiError(409, "PoolQuotaReached", "The account has reached its quota of pools.")
+        if old is None and account and self._pool_count(account) >= self._pool_quota(account):
+            raise ApiError(409, "PoolQuotaReached", "The account has reached its quota of pools.")
 
     def outputs(self, resource: Resource) -> Json:
         return pool_outputs(resource, self.batch.find_pool(resource.inputs["accountName"], resource.name))

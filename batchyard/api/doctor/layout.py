@@ -1,0 +1,157 @@
+"""What `pulumi up` would make or use, under which names, worked out from the stack's files and its state."""
+
+import json
+from dataclasses import dataclass, field, replace
+
+from batchyard.cloud.services.batch_json import Json
+from batchyard.errors import BatchyardError
+from batchyard.plan.names import StackNames
+from batchyard.spec.load import LoadedStack
+from batchyard.spec.stack import StackSpec
+from batchyard.spec.stack_ids import ArmId
+
+GROUP = "azure-native:resources:ResourceGroup"
+STORAGE = "azure-native:storage:StorageAccount"
+BATCH = "azure-native:batch:BatchAccount"
+_GUARD, _RUNS = (f"pulumi-python:dynamic/batchyard:{kind}" for kind in ("Guard", "Runs"))
+
+
+@dataclass(frozen=True)
+class Recorded:
+    """What Pulumi's state holds of the environment. After an `up` that failed, it may be a part."""
+
+    environment: str = "batchyard"
+    facts: Json = field(default_factory=dict)
+    """The settings that the guard stored."""
+    own: dict[str, Json] = field(default_factory=dict)
+    """The group and accounts that have the stack's own names, by type."""
+    complete: bool = False
+    interrupted: bool = False
+
+    @classmethod
+    def of(cls, state: Json | None) -> "Recorded":
+        resources = [found for found in (state or {}).get("resources", []) if not found.get("delete")]
+        interrupted = bool((state or {}).get("pending_operations"))
+        guards = [found for found in resources if found["type"] == _GUARD]
+        if len(guards) > 1:
+            raise BatchyardError("The stack has several environments, and only one can be checked.")
+        if not guards:
+            return cls(interrupted=interrupted)
+        name = _name(guards[0])
+        return cls(
+            environment=name,
+            facts=json.loads(guards[0]["outputs"]["facts"]),
+            own={
+                r["type"]: r for r in resources if r["type"] in (GROUP, STORAGE, BATCH) and _name(r) == name
+            },
+            complete=any(found["type"] == _RUNS for found in resources),
+            interrupted=interrupted,
+        )
+
+    def moves(self, spec: StackSpec, subscription: str) -> dict[str, str]:
+        """The deployed subscription, location and team, where they differ from these. Each gives new names."""
+        owned = [
+            self.own[kind]
+            for kind in (STORAGE, BATCH, GROUP)
+            if not self.own.get(kind, _READ).get("external")
+        ]
+        if not owned:
+            return {}
+        outputs, moves = owned[0]["outputs"], {}
+        if (deployed := ArmId(owned[0]["id"]).subscription) != subscription:
+            moves["subscription"] = deployed
+        if (region := plain(outputs["location"])) != spec.region:
+            moves["location"] = region
+        if spec.team not in (self.facts["team"], (outputs.get("tags") or {}).get("team")):
+            moves["team"] = self.facts["team"]
+        return moves
+
+    def name_of(self, kind: str) -> str | None:
+        return self.own[kind]["outputs"]["name"] if kind in self.own else None
+
+
+_READ = {"external": True}
+
+
+@dataclass(frozen=True)
+class Layout:
+    spec: StackSpec
+    names: StackNames
+    recorded: Recorded = field(default_factory=Recorded)
+    job_nodes: dict[str, int] = field(default_factory=dict)
+    """The most nodes that a declared job needs at once, by pool."""
+
+    @classmethod
+    def of(
+        cls, stack: LoadedStack, recorded: Recorded, *, subscription: str, organization: str, project: str
+    ) -> "Layout":
+        """A deployed stack keeps its names, as it does in the program's `names_to_keep`."""
+        spec = stack.spec
+        names = StackNames(
+            subscription, organization, project, stack.name, recorded.environment, spec.team, spec.region
+        )
+        if not recorded.moves(spec, subscription):
+            account = recorded.name_of(STORAGE) or recorded.name_of(BATCH)
+            names = replace(names, kept_group=recorded.name_of(GROUP), kept_account=account)
+        nodes: dict[str, int] = {}
+        for job in stack.jobs:
+            pool = str(job.spec.pool)
+            nodes[pool] = max(nodes.get(pool, 0), *(step.node_count for step in job.spec.all_steps.values()))
+        return cls(spec, names, recorded, nodes)
+
+    @property
+    def root(self) -> str:
+        return f"/subscriptions/{self.names.subscription}"
+
+    @property
+    def group_id(self) -> str:
+        return self.spec.existing.resource_group or self.names.group_id
+
+    @property
+    def account_id(self) -> str:
+        own = f"{self.group_id}/providers/Microsoft.Batch/batchAccounts/{self.names.account}"
+        return self.spec.existing.batch_account or own
+
+    @property
+    def makes_group(self) -> bool:
+        """Whether `up` has yet to make the group. One that holds something `existing` is only used."""
+        shelters = any(ArmId(id_).is_within(self.group_id) for id_ in self.existing.values())
+        return not shelters and self.recorded.name_of(GROUP) != self.names.resource_group
+
+    @property
+    def makes_account(self) -> bool:
+        return not self.spec.existing.batch_account and self.recorded.name_of(BATCH) != self.names.account
+
+    @property
+    def makes_storage(self) -> bool:
+        return self.recorded.name_of(STORAGE) != self.names.account
+
+    @property
+    def existing(self) -> dict[str, str]:
+        """The id of each resource that must be there already, by the key that names it."""
+        spec = self.spec
+        ids = {
+            f"existing.{key}": getattr(spec.existing, key)
+            for key in ("batch_account", "resource_group", "registry")
+        }
+        for name, volume in spec.volumes.items():
+            if volume.existing:
+                kind = (
+                    "blobServices/default/containers"
+                    if volume.type == "blob"
+                    else "fileServices/default/shares"
+                )
+                ids[f"volumes.{name}.existing"] = f"{volume.existing.account}/{kind}/{volume.existing.name}"
+        ids |= {f"secrets.{name}.vault_id": secret.vault_id for name, secret in spec.secrets.items()}
+        if spec.network:
+            ids |= {"network.subnet": spec.network.subnet, "network.dns_zones": spec.network.dns_zones}
+        return {key: id_ for key, id_ in ids.items() if id_}
+
+
+def plain(name: str) -> str:
+    """A region's or VM family's name in a form that can be compared, since Azure spells each in several ways."""
+    return name.lower().replace(" ", "")
+
+
+def _name(resource: Json) -> str:
+    return resource["urn"].split("::", 3)[3]

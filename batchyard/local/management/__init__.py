@@ -1,0 +1,1 @@
+"""Resource Manager over REST: the read-only questions that a client asks of a subscription."""
