@@ -20,6 +20,7 @@ from batchyard.cli import (
     provide,
     report,
     runs,
+    selftest,
     ssh,
     tensorboard,
 )
@@ -48,7 +49,7 @@ app = _group(
     "Follow, compare and fetch training runs on Azure Batch. `pulumi up` makes the environment.",
     [
         *(project.init, local.demo, project.validate, project.schema, project.sizes),
-        doctor.doctor,
+        *(doctor.doctor, selftest.selftest),
         *(control.submit, control.cancel, control.delete),
         *(runs.status, runs.wait, runs.logs, runs.why, metrics.metrics),
         *(tensorboard.tensorboard, report.report),

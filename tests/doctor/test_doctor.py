@@ -5,6 +5,7 @@ import re
 import pytest
 import requests
 from harness import CPU
+from teams.helpers import stored
 
 import batchyard
 from batchyard.cli.local import _FAULTS
@@ -32,8 +33,8 @@ def declare(site):
 
 
 def files(site):
-    """Every file of the project, with the cloud's state, but for those that only say that the server runs."""
-    passing = re.compile(r"server\.|port$|.*\.lock$")
+    """Every file of the project, volumes included, but for the server's own: its pools keep their clocks there."""
+    passing = re.compile(r"server\.|state\.db|port$|.*\.lock$")
     return {p: p.read_bytes() for p in site.root.rglob("*") if p.is_file() and not passing.match(p.name)}
 
 
@@ -110,10 +111,10 @@ def test_an_invalid_job_is_a_failed_check(site):
 def test_a_deployed_stack_passes_changes_nothing_and_keeps_its_names_when_renamed(site):
     site.deploy()
     site.cloud.requests(reset=True)
-    before = files(site)
+    before = files(site), stored(site, "resource"), stored(site, "job")
     checks = site.json("doctor")["checks"]
     assert {check["state"] for check in checks} == {"ok"}
-    assert files(site) == before
+    assert (files(site), stored(site, "resource"), stored(site, "job")) == before
     sent = {key for key, count in site.cloud.requests().items() if " " in key and count}
     assert sent == {"management GET", "batch GET"}
 

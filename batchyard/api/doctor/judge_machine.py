@@ -121,7 +121,9 @@ def people(spec: StackSpec, caller: Caller | Unanswered) -> Check:
     everyone = {f"deployers.{key}": who for key, who in spec.deployers.items()}
     everyone |= {f"members.{key}": who for key, who in spec.members.items()}
     if spec.target == "azure" and (fake := [key for key, who in everyone.items() if who.is_placeholder]):
-        remedy = "Put in object ids: `az ad signed-in-user show`, `az ad group show` or `az ad sp show`, with `--query id`."
+        remedy = (
+            "Put in object ids: `az ad user show`, `az ad group show` or `az ad sp show`, with `--query id`."
+        )
         return Check(name, Verdict.FAILED, f"These ids are placeholders: {', '.join(fake)}.", remedy)
     if not spec.deployers:
         return Check(name, Verdict.OK, "Whoever runs `pulumi up` gets the data roles.")

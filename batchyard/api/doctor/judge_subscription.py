@@ -84,10 +84,7 @@ def _rights(
             doubts += [roles.reason] if actions else []
         elif missing := [action for action in actions if not allows(roles, action)]:
             details.append(f"On {scope} you lack {some_of(missing, 3)}.")
-            assignee = caller.object_id or "YOUR_OBJECT_ID"
-            commands.append(
-                f'`az role assignment create --assignee {assignee} --role "{role}" --scope {scope}`'
-            )
+            commands.append(_grant(caller, role, scope))
         elif not all(
             allows([each for each in roles if not each.get("condition")], action) for action in actions
         ):
@@ -97,6 +94,11 @@ def _rights(
     return (
         Check(name, Verdict.UNKNOWN, doubts[0]) if doubts else Check(name, Verdict.OK, f"You may {purpose}.")
     )
+
+
+def _grant(caller: Caller, role: str, scope: str) -> str:
+    assignee = caller.object_id or "YOUR_OBJECT_ID"
+    return f'`az role assignment create --assignee {assignee} --role "{role}" --scope {scope}`'
 
 
 def existing(facts: Facts) -> list[Check]:
@@ -202,10 +204,8 @@ def batch_access(facts: Facts, caller: Caller) -> Check:
     if refusal.status != 403:
         return refusal.check(name)
     if layout.spec.existing.batch_account and not layout.spec.existing.grant_roles:
-        remedy = (
-            "Set `grant_roles: true` in batchyard:existing, or have an Owner run `az role assignment create --assignee "
-            f'{caller.object_id or "YOUR_OBJECT_ID"} --role "Azure Batch Data Contributor" --scope {layout.account_id}`.'
-        )
+        command = _grant(caller, "Azure Batch Data Contributor", layout.account_id)
+        remedy = f"Set `grant_roles: true` in batchyard:existing, or have an Owner run {command}."
         return Check(name, Verdict.FAILED, refusal.reason, remedy)
     remedy = "`pulumi up` gives deployers and members their roles, which take up to ten minutes to work."
     return Check(name, Verdict.WARNING, refusal.reason, remedy)
