@@ -21,10 +21,20 @@ _VARIABLES = {
 
 
 def settings_only_in_config(config: Mapping[str, Any], env: Mapping[str, str] = os.environ) -> dict[str, str]:
-    """Each sign-in key in the config, with the environment variable to use instead."""
+    """Each sign-in key in the config that the environment does not repeat, with the variable to use instead."""
     return {
         key: variable
         for name, variable in _VARIABLES.items()
-        if str(config.get(key := f"azure-native:{name}", "")).lower() not in ("", "false")
-        and not env.get(variable)
+        if _differs(name, config.get(key := f"azure-native:{name}"), env.get(variable, ""))
     }
+
+
+def _differs(name: str, setting: Any, variable: str) -> bool:
+    """Whether azure-native, which prefers the setting, would sign in otherwise than by the variable."""
+    if setting in (None, ""):
+        return False
+    if isinstance(setting, Mapping):  # It is encrypted, and cannot be compared.
+        return not variable
+    if name.startswith("use"):
+        return (setting in (True, "true")) != (variable == "true")
+    return str(setting).lower() != variable.lower() if name == "clientId" else not variable
