@@ -114,9 +114,17 @@ class Access(pulumi.ComponentResource):
     def _nodes(self) -> pulumi.Output[str]:
         """The principal id of the nodes' identity.
 
-        It is looked up, because the identity's own output is unknown while a change of tags is previewed, and
-        the preview would then show every role assignment as replaced.
+        An update takes it from the identity, because a lookup can miss one that Azure has only just made. A
+        preview looks it up: there the identity's output is unknown when its tags change, and every role
+        assignment would be shown as replaced.
         """
+        if pulumi.runtime.is_dry_run():
+            return self._look_up_nodes()
+        both = pulumi.Output.all(self.identity.id, self.identity.principal_id)
+        # A program's unit-test mocks may answer only the lookup.
+        return both.apply(lambda ids: ids[1] or self._look_up_nodes())
+
+    def _look_up_nodes(self) -> pulumi.Output[str]:
         return managedidentity.get_user_assigned_identity_output(
             resource_group_name=self.identity.id.apply(lambda id_: ArmId(id_).group),
             resource_name=self.identity.name,

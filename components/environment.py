@@ -17,10 +17,10 @@ from batchyard.spec.job_file import JobFile
 from batchyard.spec.project import Project
 from batchyard.spec.stack import StackSpec
 from batchyard.spec.stack_file import StackFile
-from batchyard.spec.stack_parts import Principal
 
 from .access import Access
 from .batch_account import BatchAccount
+from .caller import principal_of
 from .deployed import ENVIRONMENT, Deployed
 from .guard import Guard
 from .job import Job
@@ -38,8 +38,6 @@ from .target import providers_for, wrong_backend
 
 if TYPE_CHECKING:
     from .network import Network
-
-_AZURE_CLI_APPLICATION = "04b07795-8ddb-461a-bbee-02f9e1bf7b46"
 
 
 class TrainingEnvironment(pulumi.ComponentResource):
@@ -149,7 +147,10 @@ class TrainingEnvironment(pulumi.ComponentResource):
         if spec.network:
             from .network import Network
 
-            self.network = Network(name, spec=spec.network, prefix=account_name, **self._in_group())
+            own_group = not self._group.existing
+            self.network = Network(
+                name, spec=spec.network, prefix=account_name, own_group=own_group, **self._in_group()
+            )
         self.storage = Storage(
             name,
             account_name=account_name,
@@ -180,7 +181,7 @@ class TrainingEnvironment(pulumi.ComponentResource):
             subscription=self._caller.subscription_id,
             storage=self.storage,
             account=self.account,
-            deployers=spec.deployers.values() or [self._current_principal()],
+            deployers=spec.deployers.values() or [principal_of(self._caller, self)],
             members=spec.members.values(),
             shared_account=self._batch.foreign_id,
             grant_on_existing=spec.existing.grant_roles,
@@ -286,11 +287,6 @@ class TrainingEnvironment(pulumi.ComponentResource):
             return None if expires is None else pulumi.Output.from_input(expires)
         stamp = Stamp(f"{self._name}-expires", self._child(self._guard))
         return stamp.at.apply(lambda at: after_stamp(at, expires))
-
-    def _current_principal(self) -> Principal:
-        """Whoever runs Pulumi: a user if signed in through the Azure CLI's application, or else a service principal."""
-        is_person = self._caller.client_id.lower() == _AZURE_CLI_APPLICATION
-        return Principal(id=self._caller.object_id, type="user" if is_person else "service_principal")
 
     def _in_group(self) -> dict[str, Any]:
         """The arguments that put a component in the stack's resource group, and make it depend on the guard."""

@@ -25,12 +25,17 @@ class Network(pulumi.ComponentResource):
         resource_group: pulumi.Input[str],
         location: pulumi.Input[str],
         prefix: str,
+        own_group: bool = False,
         tags: Mapping[str, str] | None = None,
         opts: pulumi.ResourceOptions | None = None,
     ) -> None:
-        """`prefix` starts the Azure name of each resource."""
+        """`prefix` starts the Azure name of each resource. `own_group` says that `destroy` deletes the group."""
         super().__init__("batchyard:index:Network", name, None, opts)
         self.spec = spec
+        # Azure refuses to delete a DNS zone for a while after its last link has gone, so `destroy` leaves zones to
+        # the group's deletion. They name the stack, because the group's URN changes when an environment is
+        # renamed, and older Pulumi CLIs then corrupt the state: https://github.com/pulumi/pulumi/issues/17614
+        self._zones_go_with = pulumi.runtime.get_root_resource() if own_group else None
         self._name, self._prefix, self._group, self._location, self._tags = (
             name,
             prefix,
@@ -115,7 +120,8 @@ class Network(pulumi.ComponentResource):
             sku=network.PublicIPAddressSkuArgs(name=network.PublicIPAddressSkuName.STANDARD),
             public_ip_allocation_method=network.IPAllocationMethod.STATIC,
             tags=self._tags,
-            opts=self._child(),
+            # Azure writes the gateway onto its address, and a refresh would report that as a difference.
+            opts=pulumi.ResourceOptions(parent=self, ignore_changes=["natGateway"]),
         )
         return network.NatGateway(
             name,
@@ -137,7 +143,7 @@ class Network(pulumi.ComponentResource):
             resource_group_name=self._group,
             location="global",
             tags=self._tags,
-            opts=self._child(),
+            opts=pulumi.ResourceOptions(parent=self, deleted_with=self._zones_go_with),
         )
         link = privatedns.VirtualNetworkLink(
             f"{self._name}-{service.lower()}",

@@ -8,6 +8,7 @@ from batchyard.spec.stack_parts import SecretSpec
 
 from .access import Access
 from .stamp import Stamp
+from .state import StackState
 
 
 class Secrets(pulumi.ComponentResource):
@@ -42,19 +43,20 @@ class Secrets(pulumi.ComponentResource):
         self.register_outputs({"urls": self.urls})
 
     def _add_vault(self, prefix: str, location: pulumi.Input[str], tenant: str, access: Access) -> None:
-        from pulumi_azure_native import keyvault
+        from .key_vault import Vault, must_wait
 
-        # A deleted vault's name stays reserved, so Pulumi gives each a random ending.
-        self.vault = keyvault.Vault(
+        if waits := must_wait(prefix, StackState.read().urns):
+            pulumi.log.warn(
+                "Azure retires this vault's API version on 2027-02-27. This update moves the secrets to a newer "
+                "one. Run `pulumi up` once more afterwards, for the vault. Use no `--target` for either.",
+                self,
+            )
+        self.vault = Vault(
             prefix,
-            resource_group_name=self._resource_group,
+            resource_group=self._resource_group,
             location=location,
-            properties=keyvault.VaultPropertiesArgs(
-                tenant_id=tenant,
-                sku=keyvault.SkuArgs(family=keyvault.SkuFamily.A, name=keyvault.SkuName.STANDARD),
-                enable_rbac_authorization=True,
-                soft_delete_retention_in_days=7,
-            ),
+            tenant=tenant,
+            waits=waits,
             tags=self._tags,
             opts=pulumi.ResourceOptions(parent=self),
         )
@@ -62,9 +64,15 @@ class Secrets(pulumi.ComponentResource):
         # Deployers need a data role on the vault, because only its data plane can delete a single secret.
         for deployer in access.deployers:
             access.grant(deployer, "key-vault-secrets-officer", self.vault.id)
+        # Secrets go with their vault. While it waits they cannot name it, so they go before the role does.
+        self._secret_opts = (
+            pulumi.ResourceOptions(parent=self, depends_on=list(access.assignments))
+            if waits
+            else pulumi.ResourceOptions(parent=self, deleted_with=self.vault)
+        )
 
     def _add_secret(self, key: str, value: pulumi.Input[str]) -> pulumi.Output[str]:
-        from pulumi_azure_native import keyvault
+        from .key_vault import Secret
 
         # A deleted secret's name stays reserved too. The name includes the time when the secret was added, so
         # that it can be removed and added again.
@@ -72,14 +80,14 @@ class Secrets(pulumi.ComponentResource):
         secret_name = added.apply(
             lambda at: f"{key.replace('_', '-')}-{''.join(filter(str.isdigit, at))[:14]}"
         )
-        secret = keyvault.Secret(
+        secret = Secret(
             f"{self._name}-{key}",
+            vault=self.vault,
+            resource_group=self._resource_group,
             secret_name=secret_name,
-            vault_name=self.vault.name,
-            resource_group_name=self._resource_group,
-            properties=keyvault.SecretPropertiesArgs(value=pulumi.Output.secret(value)),
+            value=value,
             tags=self._tags,
-            opts=pulumi.ResourceOptions(parent=self, deleted_with=self.vault),
+            opts=self._secret_opts,
         )
         vault_url = self.vault.properties.apply(lambda found: str(found.vault_uri).rstrip("/"))
         return pulumi.Output.concat(

@@ -56,7 +56,9 @@ class StackState:
     # One state for each root resource, because the Automation API runs many programs in one process.
     _of_program: WeakKeyDictionary[Any, Any] = WeakKeyDictionary()
 
-    def __init__(self, environments: dict[str, Deployed]) -> None:
+    def __init__(self, environments: dict[str, Deployed], urns: Collection[str] = ()) -> None:
+        self.urns = frozenset(urns)
+        """Those of every deployed resource."""
         self._unclaimed = environments
         self._waiting: list[asyncio.Future[list[pulumi.Resource]]] = []
 
@@ -66,7 +68,8 @@ class StackState:
         if get_monitor() is None or isinstance(get_monitor(), MockMonitor):
             return cls({})
         if (root := pulumi.runtime.get_root_resource()) not in cls._of_program:
-            cls._of_program[root] = cls(environments_in(_read_resources()))
+            resources = _read_resources()
+            cls._of_program[root] = cls(environments_in(resources), resources.keys())
         return cls._of_program[root]
 
     def claim(self, component: pulumi.Resource, old_names: Collection[str]) -> Deployed:

@@ -166,7 +166,8 @@ def test_what_the_provider_does_not_know_is_refused_by_name(own_cloud):
     with pytest.raises(ApiError, match="azure-native:compute:getDisk"):
         provider.invoke("azure-native:compute:getDisk", {})
     foreign = "/subscriptions/11111111-1111-1111-1111-111111111111/resourceGroups/real"
-    for operation in (provider.delete, provider.read):
-        with pytest.raises(ApiError, match="state that it did not make"):
-            operation(foreign)
+    with pytest.raises(ApiError, match="state that it did not make"):
+        provider.delete(urn(kinds.RESOURCE_GROUP.token), foreign)
+    with pytest.raises(ApiError, match="state that it did not make"):
+        provider.read(urn(kinds.RESOURCE_GROUP.token), foreign, {})
     assert own_cloud.running() is None

@@ -34,6 +34,7 @@ class Kind:
     located: bool = False
     name_taken: str | None = None  # The error code, if a name is unique across resource groups.
     fixed: tuple[str, ...] = ()  # Further inputs that cannot be changed in place.
+    written_by_azure: tuple[str, ...] = ()  # Inputs that Azure sets when another resource names this one.
 
     @property
     def address_inputs(self) -> tuple[str, ...]:
@@ -187,8 +188,11 @@ NETWORK = _in_group(
     "network:VirtualNetwork", "Microsoft.Network/virtualNetworks", "2024-05-01", "virtualNetworkName"
 )
 SUBNET = _under(NETWORK, "network:Subnet", "subnets", "subnetName")
-PUBLIC_IP = _in_group(
-    "network:PublicIPAddress", "Microsoft.Network/publicIPAddresses", "2024-05-01", "publicIpAddressName"
+PUBLIC_IP = replace(
+    _in_group(
+        "network:PublicIPAddress", "Microsoft.Network/publicIPAddresses", "2024-05-01", "publicIpAddressName"
+    ),
+    written_by_azure=("natGateway",),
 )
 NAT_GATEWAY = _in_group("network:NatGateway", "Microsoft.Network/natGateways", "2024-05-01", "natGatewayName")
 ENDPOINT = _in_group(

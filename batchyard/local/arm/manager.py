@@ -6,6 +6,7 @@ from ..batch.service import BatchService
 from ..wire import ApiError, Json, iso_time, not_implemented
 from . import kinds
 from .behaviour import BEHAVIOURS, Behaviour
+from .caller import check_principal_type
 from .network import NETWORK_BEHAVIOURS
 from .provide import provide
 from .registry import Registry, Resource
@@ -53,6 +54,7 @@ class ResourceManager:
         kind = kinds.KINDS[token]
         if problem := kind.name_problem(inputs[kind.name_input]):
             raise ApiError(400, "InvalidResourceName", problem)
+        inputs = {key: value for key, value in inputs.items() if key not in kind.written_by_azure}
         resource = Resource(token, kind.resource_id(inputs), stack, inputs)
         parent = self._parent(resource)
         _check_tags(inputs.get("tags", {}))
@@ -65,6 +67,8 @@ class ResourceManager:
             raise ApiError(409, kind.name_taken, f"The name {resource.name} is already taken.")
         behaviour = self._behaviour(resource)
         behaviour.check(resource, old)
+        if kind is kinds.ROLE_ASSIGNMENT:
+            check_principal_type(inputs)
         resource.generated = old.generated if old else {"created": iso_time(), **behaviour.generate(resource)}
         self._registry.save(resource)
         behaviour.apply(resource)

@@ -2,7 +2,7 @@
 
 from ipaddress import IPv4Network
 
-from ..wire import ApiError, invalid_value
+from ..wire import ApiError, Json, invalid_value
 from . import kinds
 from .behaviour import Behaviour
 from .registry import Resource
@@ -43,6 +43,12 @@ class _Subnet(_Part):
             users = self.registry.users_of(self.referenced(gateway.get("id"), kinds.NAT_GATEWAY))
             if any(not user.id.startswith(f"{network.id}/") for user in users):
                 raise invalid_value("natGateway", "a gateway serves one virtual network")
+
+
+class _Address(_Part):
+    def outputs(self, resource: Resource) -> Json:
+        gateways = [user for user in self.registry.users_of(resource) if user.kind is kinds.NAT_GATEWAY]
+        return {"natGateway": {"id": gateways[0].id}} if gateways else {}
 
 
 class _Gateway(_Part):
@@ -119,7 +125,7 @@ def _range(text: str) -> IPv4Network:
 NETWORK_BEHAVIOURS: dict[kinds.Kind, type[Behaviour]] = {
     kinds.NETWORK: _Network,
     kinds.SUBNET: _Subnet,
-    kinds.PUBLIC_IP: _Part,
+    kinds.PUBLIC_IP: _Address,
     kinds.NAT_GATEWAY: _Gateway,
     kinds.ENDPOINT: _Endpoint,
     kinds.ZONE_GROUP: _ZoneGroup,

@@ -124,12 +124,13 @@ class _Servicer(provider_pb2_grpc.ResourceProviderServicer):
 
     @_reported
     def Read(self, request: proto.ReadRequest) -> proto.ReadResponse:
-        outputs = self._provider.read(request.id)
-        if outputs is None:
+        found = self._provider.read(request.urn, request.id, MessageToDict(request.inputs))
+        if found is None:
             return proto.ReadResponse()
-        return proto.ReadResponse(id=request.id, properties=_struct(outputs), inputs=request.inputs)
+        outputs, inputs = found
+        return proto.ReadResponse(id=request.id, properties=_struct(outputs), inputs=_struct(inputs))
 
     @_reported
     def Delete(self, request: proto.DeleteRequest) -> Empty:
-        self._provider.delete(request.id)
+        self._provider.delete(request.urn, request.id)
         return Empty()

@@ -7,8 +7,10 @@ from dataclasses import dataclass
 
 from ..control import LocalCloud
 from ..wire import ApiError, Json, missing_property, not_implemented
-from . import kinds
+from . import caller, kinds
+from .api_versions import VERSIONED, require_served, resolve
 from .client import call
+from .lag import Lag
 from .properties import UNKNOWN, plain
 from .schema import Problem, input_problems
 
@@ -16,6 +18,8 @@ from .schema import Problem, input_problems
 _AUTO_NAMED = "__createBeforeDelete"
 # The only old outputs that azure-native gives when it previews an update.
 _STABLE = ("name", "location")
+# An input that azure-native adds, so that moving a resource to another version is an update.
+_API_VERSION = "azureApiVersion"
 
 
 @dataclass(frozen=True)
@@ -28,6 +32,7 @@ class Difference:
 class Provider:
     def __init__(self, cloud: LocalCloud) -> None:
         self._cloud = cloud
+        self._lag = Lag()
         self.default_location: str | None = None
 
     def check(self, urn: str, olds: Json, news: Json, seed: bytes) -> tuple[Json, list[Problem]]:
@@ -43,6 +48,8 @@ class Provider:
         name = plain(inputs[kind.name_input])
         if isinstance(name, str) and name != UNKNOWN and (problem := kind.name_problem(name)):
             problems.append((kind.name_input, problem))
+        if _token(urn) in VERSIONED:
+            inputs[_API_VERSION] = resolve(_token(urn))[1]
         return inputs, problems
 
     def diff(self, urn: str, resource_id: str, olds: Json, news: Json) -> Difference:
@@ -55,7 +62,9 @@ class Provider:
     def create(self, urn: str, inputs: Json, preview: bool) -> tuple[str, Json]:
         if preview:
             return "", _foreseen(_kind(urn), inputs)
-        return self._put("create", urn, inputs)
+        resource_id, outputs = self._put("create", urn, inputs)
+        self._lag.created(_kind(urn), resource_id)
+        return resource_id, outputs
 
     def update(self, urn: str, resource_id: str, outputs: Json, inputs: Json, preview: bool) -> Json:
         _require_ours(resource_id)
@@ -64,44 +73,58 @@ class Provider:
             return _foreseen(_kind(urn), inputs) | {key: outputs[key] for key in _STABLE if key in outputs}
         return self._put("update", urn, inputs)[1]
 
-    def read(self, resource_id: str) -> Json | None:
+    def read(self, urn: str, resource_id: str, inputs: Json) -> tuple[Json, Json] | None:
+        """The outputs, and the inputs as a refresh records them. None if the resource is gone."""
         _require_ours(resource_id)
-        return call(self._cloud, "read", {"id": resource_id}).get("outputs")
+        require_served(_token(urn))
+        outputs = call(self._cloud, "read", {"id": resource_id}).get("outputs")
+        if outputs is None:
+            return None
+        # azure-native copies a changed output into the inputs, if an input has its name.
+        written = {key: outputs[key] for key in _kind(urn).written_by_azure if key in outputs}
+        return outputs | {_API_VERSION: resolve(_token(urn))[1]}, inputs | written
 
-    def delete(self, resource_id: str) -> None:
+    def delete(self, urn: str, resource_id: str) -> None:
         _require_ours(resource_id)
+        if (
+            _kind(urn) is not kinds.SECRET
+        ):  # The vault deletes a secret, and none of its own versions is retired.
+            require_served(_token(urn))
+        self._lag.check_delete(resource_id)
         call(self._cloud, "delete", {"id": resource_id})
+        self._lag.deleted(_kind(urn), resource_id)
 
     def invoke(self, token: str, arguments: Json) -> Json:
         if token == "azure-native:authorization:getClientConfig":
-            return {
-                "clientId": kinds.AZURE_CLI,
-                "objectId": kinds.USER,
-                "subscriptionId": kinds.SUBSCRIPTION,
-                "tenantId": kinds.TENANT,
-            }
+            return caller.client_config()
+        if token == "azure-native:authorization:getClientToken":
+            return caller.client_token()
         if token == "azure-native:storage:listStorageAccountKeys":
             return call(self._cloud, "listStorageAccountKeys", _address(kinds.STORAGE_ACCOUNT, arguments))
         if ":get" in token and (kind := kinds.KINDS.get(token.replace(":get", ":"))):
-            return call(self._cloud, "get", {"id": kind.resource_id(_address(kind, arguments))})
+            require_served(kind.token)
+            self._lag.check_lookup(resource_id := kind.resource_id(_address(kind, arguments)))
+            return call(self._cloud, "get", {"id": resource_id})
         raise not_implemented(f"the function {token}")
 
     def _location(self, olds: Json) -> str | None:
         return olds.get("location") or self.default_location
 
     def _put(self, operation: str, urn: str, inputs: Json) -> tuple[str, Json]:
+        require_served(_token(urn))
+        kind, version = resolve(_token(urn))
         stack = urn.split("::")[0].removeprefix("urn:pulumi:")
-        answer = call(
-            self._cloud, operation, {"token": _kind(urn).token, "stack": stack, "inputs": plain(inputs)}
-        )
-        return answer["id"], answer["outputs"]
+        sent = {key: value for key, value in plain(inputs).items() if key != _API_VERSION}
+        answer = call(self._cloud, operation, {"token": kind.token, "stack": stack, "inputs": sent})
+        return answer["id"], answer["outputs"] | {_API_VERSION: version}
+
+
+def _token(urn: str) -> str:
+    return urn.split("::")[2].rpartition("$")[2]
 
 
 def _kind(urn: str) -> kinds.Kind:
-    token = urn.split("::")[2].rpartition("$")[2]
-    if token not in kinds.KINDS:
-        raise not_implemented(f"the resource type {token}")
-    return kinds.KINDS[token]
+    return resolve(_token(urn))[0]
 
 
 def _address(kind: kinds.Kind, arguments: Json) -> Json:
