@@ -1,6 +1,7 @@
 """A project in a temporary folder, driven as a user would: by `pulumi` and `batchyard`.
 
 With BATCHYARD_LIVE=1 the tests marked `live` deploy to the Azure subscription that you are signed in to.
+A new Batch account may have no cores, so BATCHYARD_LIVE_BATCH_ACCOUNT can give the id of one for them to use.
 """
 
 import fcntl
@@ -110,6 +111,8 @@ class Site:
         if live:
             location = os.environ.get("BATCHYARD_LIVE_LOCATION", "westus2")
             self.config |= {"target": "azure", "location": location, "team": f"test-{uuid.uuid4().hex[:6]}"}
+            if account := os.environ.get("BATCHYARD_LIVE_BATCH_ACCOUNT"):
+                self.config["existing"] = {"batch_account": account}
         self.env = {k: v for k, v in os.environ.items() if not k.startswith("PULUMI_")}
         self.env.setdefault("BATCHYARD_LOCAL_CLOCK", "600")
         self._connected, self._read = False, {}

@@ -1,12 +1,15 @@
 """The command that tries Batchyard's assumptions on a deployed stack."""
 
 import signal
-from typing import Annotated
+from typing import Annotated, NoReturn
 
 import typer
 
 from batchyard.cli.options import AsJson, Stack, Yes, confirm, open_workspace, seconds
 from batchyard.cli.output import print_json, print_table, say
+
+# Windows has no SIGHUP.
+_ENDINGS = [number for number in signal.Signals if number.name in ("SIGTERM", "SIGHUP")]
 
 
 def selftest(
@@ -32,8 +35,8 @@ def selftest(
     for line in test.cost():
         say(line, err=True)
     confirm("Run the jobs?", yes)
-    # SIGTERM then acts as Ctrl-C does, so that the jobs are removed.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    for number in _ENDINGS:
+        signal.signal(number, _interrupt)
     report = test.run(lambda step: say(step, err=True))
     if as_json:
         print_json(report)
@@ -41,3 +44,10 @@ def selftest(
     print_table(["", ""], report.about.items())
     say()
     show_checks(report.checks, as_json=False)
+
+
+def _interrupt(*_: object) -> NoReturn:
+    """Act as Ctrl-C does, so that the jobs are removed. A repeated signal must not stop that."""
+    for number in _ENDINGS:
+        signal.signal(number, signal.SIG_IGN)
+    raise KeyboardInterrupt

@@ -11,6 +11,7 @@ from batchyard.api.selftest import judges
 from batchyard.api.selftest.judges import CannotTell, Finding
 from batchyard.api.selftest.observations import Seen
 from batchyard.api.selftest.plan import Job, Target
+from batchyard.spec.os_images import DEFAULT_IMAGE, OsImage
 
 
 @dataclass(frozen=True)
@@ -47,9 +48,16 @@ class Confirmed:
 _STACK = Needs("", lambda target: target.leads, each_pool=False)
 _POOL = Needs("", lambda target: True)
 _EMPTY = Needs("a pool with `min_nodes: 0`", lambda target: target.pool.min_nodes == 0)
+_SCALES = Needs(
+    "a pool whose `min_nodes` is below its `max_nodes`", lambda t: t.pool.min_nodes < t.pool.max_nodes
+)
 _BLOB = Needs("a pool that mounts a writable blob volume of the stack's own", lambda target: target.blobs)
 _READ_ONLY = Needs("a pool that mounts a `read_only` volume", lambda target: target.read_only)
 _GPU = Needs("a pool of a GPU size", lambda target: target.has_gpus)
+_DEFAULT_GPU = Needs(
+    "a pool of a GPU size with the default `os_image`",
+    lambda target: target.has_gpus and target.pool.os_image == OsImage.model_validate(DEFAULT_IMAGE),
+)
 _CONTAINER = Needs(
     "a pool of a GPU size whose image has Docker; locally, with an image under `prefetch`",
     lambda target: Job.CONTAINER in target.jobs(),
@@ -79,6 +87,12 @@ ASSUMPTIONS: list[Checked | ByHand | Confirmed] = [
         _EMPTY,
     ),
     Checked(
+        "lazy-formula",
+        "A formula evaluates only the chosen branch of `?:`, so an expired pool reads no sample",
+        judges.lazy_formula,
+        _SCALES,
+    ),
+    Checked(
         "mounts",
         "Volumes are mount points under `fsmounts`, where a user that we create can write, rename, link and delete",
         judges.mounts,
@@ -99,6 +113,18 @@ ASSUMPTIONS: list[Checked | ByHand | Confirmed] = [
         _BLOB,
     ),
     Checked(
+        "file-times",
+        "On a node, a file or blob that was written over REST has the time of that write",
+        judges.file_times,
+        _POOL,
+    ),
+    Checked(
+        "locked-files",
+        "A file that a job made read-only on a share can be replaced and deleted over REST",
+        judges.locked_files,
+        _POOL,
+    ),
+    Checked(
         "open-log",
         "A running job's output reaches its log promptly, and the job sees a file that we add to the share",
         judges.open_log,
@@ -114,7 +140,18 @@ ASSUMPTIONS: list[Checked | ByHand | Confirmed] = [
         "disks", "A job's scratch folder has room. The check lists the size's disks", judges.disks, _POOL
     ),
     Checked("gpus", "The image's driver works with the size's GPUs", judges.host_gpus, _GPU),
-    Checked("container-gpus", "Docker's `--gpus` works in the image", judges.container_gpus, _CONTAINER),
+    Checked(
+        "driver",
+        "The latest HPC image has NVIDIA driver 580 or later, for CUDA 13",
+        judges.driver,
+        _DEFAULT_GPU,
+    ),
+    Checked(
+        "container-gpus",
+        "Batch takes our preparation and release tasks, and Docker's `--gpus` works in the image",
+        judges.container_gpus,
+        _CONTAINER,
+    ),
     Checked("container-limits", "A container gets the same limits", judges.container_limits, _CONTAINER),
     Checked(
         "two-nodes",
@@ -124,7 +161,12 @@ ASSUMPTIONS: list[Checked | ByHand | Confirmed] = [
     ),
     Checked("mpi", "The image's Open MPI starts ranks through our launch agent", judges.mpi, _PAIR),
     Checked("nccl", "NCCL works between two nodes, on the interface that we name", judges.nccl, _GPU_PAIR),
-    Checked("secrets", "Nodes read Key Vault as the pool's identity", judges.secrets, _SECRETS),
+    Checked(
+        "secrets",
+        "azure-native takes Key Vault's `v20260201` types, and nodes read the vault as the pool's identity",
+        judges.secrets,
+        _SECRETS,
+    ),
     Checked(
         "exit-conditions",
         "`dependencyAction: satisfy` and `jobAction: terminate` combine, and the job then ends with `TaskFailed`",
@@ -157,8 +199,8 @@ ASSUMPTIONS: list[Checked | ByHand | Confirmed] = [
     ),
     ByHand("A missing role answers 403", "Run `batchyard status` as somebody who is not a member"),
     ByHand(
-        "A scaling change is accepted while the pool has nodes, and Batch drops a target's fraction",
-        "Raise `max_nodes` under a running job in a pool with `slots: 2`; or the live test `grows_from_zero`",
+        "Batch drops the fraction of a target, and counts a running multi-instance task once or for each node",
+        "Queue three jobs in a pool with `slots: 2`, and two in a multi-node pool; watch `batchyard nodes`",
     ),
     ByHand(
         "A task restarts in the pool that its job is moved to",
@@ -185,7 +227,7 @@ ASSUMPTIONS: list[Checked | ByHand | Confirmed] = [
         "Deploy a stack that mounts one of each, and run selftest at once",
     ),
     ByHand(
-        "Batch takes the expiry formula, and a switch from fixed size to autoscale",
+        "Batch takes the expiry formula",
         "Set `expires: 30m` under a running job",
     ),
     ByHand(
@@ -202,6 +244,66 @@ ASSUMPTIONS: list[Checked | ByHand | Confirmed] = [
     ByHand(
         "Batch lists a new job at once", "Run `batchyard submit` during a `pulumi up` that replaces its pool"
     ),
+    ByHand(
+        "Batch Data Contributor may change a pool's scaling and stop a resize, and a refusal during a resize is a 409",
+        "Change `max_nodes` while a node is being allocated; or the live test `grows_from_zero`",
+    ),
+    ByHand(
+        "Stopping a resize kills no task, even on a node that is leaving",
+        "Lower a fixed pool's size under a running job, then change it again",
+    ),
+    ByHand(
+        "Batch returns a pool's formula as it was sent, white space aside",
+        "Run `pulumi up`, then `pulumi preview --expect-no-changes`",
+    ),
+    ByHand(
+        "Sending the formula again restarts an autoscale that has stopped",
+        "Run `pulumi up` when `why` says `formula_error` after a quota error",
+    ),
+    ByHand(
+        "A pool that is being deleted, and another stack's, count against the account's pool quota",
+        "Replace a pool in a full account",
+    ),
+    ByHand(
+        "BlobFuse forgets a blob within 250 seconds of its last use, and dropping the kernel's caches clears the rest",
+        "In a pool that an earlier release made, run a job, replace its input, and run it again on that node",
+    ),
+    ByHand(
+        "A read-only folder on a share can be deleted once its attribute is cleared",
+        "Run `chmod 555` on an output's folder in a job, then `batchyard delete`",
+    ),
+    ByHand(
+        "Renaming over a file that a node has open answers 409 `SharingViolation`, and a lost node's handles close",
+        "Run `batchyard upload --force` over a file that a job holds open",
+    ),
+    ByHand(
+        "`fsync` puts a log on the share, and a log can be opened again after the share has failed",
+        "Delete a node ten seconds after its job printed a line that nobody followed, then read the log",
+    ),
+    ByHand(
+        "The HPC image's NCCL graph suits a container with all of a node's GPUs and no InfiniBand",
+        "Run an all-reduce in a container on `NC96ads_A100_v4`, with `NCCL_DEBUG=INFO`",
+    ),
+    ByHand(
+        "An alias from Key Vault's default types to the `v20260201` ones is an update in place",
+        "Run `pulumi preview` on a stack with a secret that an earlier release deployed",
+    ),
+    ByHand(
+        "A person's Resource Manager token has `idtyp: user` or an `scp`, and Cloud Shell gives tokens for Batch and Storage",
+        "Run `pulumi up` and `batchyard status` in Cloud Shell",
+    ),
+    ByHand(
+        "A new identity can be given a role, and put on a pool, at once",
+        "Deploy a new stack that has a secret",
+    ),
+    ByHand(
+        "A resource group can be deleted while it holds a private DNS zone whose link has just gone",
+        "Destroy a prod stack",
+    ),
+    ByHand(
+        "Azure accepts an update of a public address that repeats its `natGateway`",
+        "On a prod stack, run `pulumi refresh`, change a tag, and run `pulumi up`",
+    ),
     Confirmed(
         "A log that is open over SMB can be read over REST, because Linux opens files with all share modes",
         "[Managing file locks](https://learn.microsoft.com/rest/api/storageservices/managing-file-locks)",
@@ -216,6 +318,34 @@ ASSUMPTIONS: list[Checked | ByHand | Confirmed] = [
     ),
     Confirmed(
         "A disabled job can move to another pool", "`BatchJobUpdateOptions.pool_info` in the azure-batch SDK"
+    ),
+    Confirmed(
+        "A pool can switch between a fixed size and autoscale, and its formula can be replaced in place",
+        "The recording `test_batch_scale_pools` in [Azure/azure-sdk-assets](https://github.com/Azure/azure-sdk-assets)",
+    ),
+    Confirmed(
+        "A listing's size can be stale for an open file, and Get File Properties is current",
+        "`FileProperty.content_length` in the azure-storage-file-share SDK",
+    ),
+    Confirmed(
+        "Key Vault's control-plane versions before `2026-02-01` end on 2027-02-27",
+        "[Microsoft's notice](https://learn.microsoft.com/azure/key-vault/general/migrate-api-version)",
+    ),
+    Confirmed(
+        "azure-native tries credentials in the order that we do",
+        "`auth_azidentity.go` in [pulumi-azure-native](https://github.com/pulumi/pulumi-azure-native)",
+    ),
+    Confirmed(
+        "`az account get-access-token --tenant` fails in Cloud Shell and for a managed identity",
+        "`_profile.py` in [Azure/azure-cli](https://github.com/Azure/azure-cli)",
+    ),
+    Confirmed(
+        "Deleting a private DNS zone just after its link can answer 409",
+        "[Azure/azure-cli issue 15010](https://github.com/Azure/azure-cli/issues/15010)",
+    ),
+    Confirmed(
+        "PyPI's torch 2.13 is built for CUDA 13.0, which includes the T4",
+        "`RELEASE.md` in [pytorch/pytorch](https://github.com/pytorch/pytorch)",
     ),
 ]
 CHECKED = [assumption for assumption in ASSUMPTIONS if isinstance(assumption, Checked)]

@@ -5,7 +5,7 @@ from datetime import datetime
 
 from azure.core.exceptions import HttpResponseError
 
-from batchyard.api.selftest.probe import Facts
+from batchyard.api.selftest.probe import LOCKED, NEW, Facts
 from batchyard.cloud.clients import Clients
 from batchyard.cloud.jobs.run_job import RunJob
 from batchyard.cloud.parallel import each, wait_until
@@ -14,9 +14,12 @@ from batchyard.cloud.services.azure_errors import code_of, status_of
 from batchyard.cloud.services.batch_json import metadata_of, state_of
 from batchyard.cloud.services.store import Store
 from batchyard.cloud.services.whoami import name_in_token
+from batchyard.errors import BatchyardError
 
 _RIVALS = 8
 _MARK = "batchyard-selftest"
+# No pool has all the samples of 999 hours, so this fails unless the branch that is not chosen is skipped.
+_LAZY = "x = 0 ? max($PendingTasks.GetSample(999 * TimeInterval_Hour, 100)) : 0;"
 
 
 def try_services(clients: Clients, folder: str) -> Facts:
@@ -28,6 +31,30 @@ def try_services(clients: Clients, folder: str) -> Facts:
         "case": _or_error(lambda: _case(share, f"{folder}/case")),
         "token_has_name": name_in_token(token) is not None,
     }
+
+
+def evaluate_formula(clients: Clients, pool_id: str) -> Facts:
+    """Batch only evaluates this formula, and does not apply it to the pool."""
+
+    def evaluate() -> Facts:
+        reply = clients.batch.call("POST", f"/pools/{pool_id}/evaluateautoscale", {"autoScaleFormula": _LAZY})
+        return {"failure": reply.json().get("error", {}).get("code")}
+
+    return _or_error(evaluate)
+
+
+def unlock_files(share: Store, folder: str) -> Facts:
+    """Replace one of the job's read-only files, and delete the other."""
+    first, second = (f"{folder}/{name}" for name in LOCKED)
+
+    def change() -> Facts:
+        if not (share.stat(first) and share.stat(second)):
+            return {"error": "the job could not make them"}
+        share.write(first, NEW)
+        share.delete(second)
+        return {"replaced": share.read(first) == NEW, "deleted": share.stat(second) is None}
+
+    return _or_error(change)
 
 
 def edit_job(job: RunJob) -> Facts:
@@ -43,6 +70,8 @@ def _or_error(call: Callable[[], Facts]) -> Facts:
         return call()
     except HttpResponseError as error:
         return {"error": f"{status_of(error)} {code_of(error)}"}
+    except BatchyardError as error:
+        return {"error": str(error)}
 
 
 def _race(share: Store, path: str) -> Facts:

@@ -15,6 +15,8 @@ _AGAIN = "Run it again."
 _WHEN_QUIET = "Run it again when the pool is empty and nobody else uses it."
 _ON_AZURE = "Run it on an Azure stack."
 _ENOUGH_FILES, _ENOUGH_SCRATCH = 65536, 10**9
+_CUDA_13_DRIVER = 580
+_CLOCKS = 10  # Seconds by which a node's clock may differ from Storage's.
 # The reasons for a wait that come from the stack or the subscription, and not from a lack of time.
 _FAULTS = ("quota", "start_task_failed", "mount_failed", "node_unusable", "pool_missing", "error")
 
@@ -73,6 +75,17 @@ def to_zero(seen: Seen) -> Finding:
     )
 
 
+def lazy_formula(seen: Seen) -> Finding:
+    formula = _call(seen, "formula")
+    if "error" in formula:
+        raise CannotTell(
+            f"Batch did not evaluate it: {formula['error']}", "Run it as a deployer or an admin."
+        )
+    if formula["failure"]:
+        return _failed(f"the branch that was not chosen failed with {formula['failure']}")
+    return _ok("a formula skipped a branch that would have failed")
+
+
 def mounts(seen: Seen) -> Finding:
     if seen.obstacle and seen.obstacle.cause == "mount_failed":
         return Finding(Verdict.FAILED, seen.obstacle.summary, seen.obstacle.next_step)
@@ -122,6 +135,24 @@ def blob_links(seen: Seen) -> Finding:
     return _errors(errors) or _ok(f"a link in {', '.join(links)} is read back as a link")
 
 
+def file_times(seen: Seen) -> Finding:
+    times = _fact(_outcome(seen, Job.NODE), "times")
+    errors = {
+        name: f"a file that was just written is dated {written - times['before']:+.0f}s from now"
+        for name, written in times["written"].items()
+        if not times["after"] - _CLOCKS <= written <= times["before"] + _CLOCKS
+    }
+    return _errors(errors) or _ok(f"files that we wrote to {', '.join(times['written'])} have the right time")
+
+
+def locked_files(seen: Seen) -> Finding:
+    if not (locked := _outcome(seen, Job.NODE).calls.get("locked")):
+        raise CannotTell("the job did not get as far as making them", _AGAIN)
+    if locked.get("replaced") and locked["deleted"]:
+        return _ok("of two files with mode 0444, one was replaced and one deleted")
+    return _failed(locked.get("error") or f"replaced: {locked['replaced']}; deleted: {locked['deleted']}")
+
+
 def open_log(seen: Seen) -> Finding:
     outcome = _outcome(seen, Job.NODE)
     if _fact(outcome, "released"):
@@ -165,6 +196,19 @@ def host_gpus(seen: Seen) -> Finding:
     if not working or len(working) != gpus["given"]:
         return _failed(gpus.get("error") or f"CUDA can use {len(working)} GPU(s), of {gpus['given']} given")
     return _ok(f"CUDA wrote to and read from {len(working)} x {working[0]}")
+
+
+def driver(seen: Seen) -> Finding:
+    version = _fact(_outcome(seen, Job.NODE), "driver")
+    if seen.target.local:
+        raise CannotTell(f"a local node has this machine's driver: {version or 'none'}", _ON_AZURE)
+    if version and int(version.partition(".")[0]) >= _CUDA_13_DRIVER:
+        return _ok(f"NVIDIA driver {version}")
+    return Finding(
+        Verdict.FAILED,
+        f"NVIDIA driver {version or 'missing'}; PyPI's torch needs {_CUDA_13_DRIVER} or later",
+        "Install a CUDA 12 build of torch, from download.pytorch.org. Please report this.",
+    )
 
 
 def container_gpus(seen: Seen) -> Finding:

@@ -23,7 +23,7 @@ _STARTED = f"""echo '{MARK}{{"started": true}}'"""
 _IN_CONTAINER = f"""\
 gpus=$(nvidia-smi -L | grep -c '^GPU') || true
 printf '{MARK}{{"given": %s, "seen": %s, "limits": {{"memlock": "%s", "nofile": "%s"}}}}\\n' \\
-  "$BATCHYARD_GPUS" "$gpus" "$(ulimit -l)" "$(ulimit -n)"
+  "$BATCHYARD_GPUS" "${{gpus:-0}}" "$(ulimit -l)" "$(ulimit -n)"
 """
 _UNTIL_STOPPED = f"""\
 stopped() {{ echo '{MARK}{{"stopped": true}}'; exit 1; }}

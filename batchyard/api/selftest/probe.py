@@ -26,6 +26,8 @@ MARK = "selftest-facts "
 REPLACED, GO = "replaced", "go"
 OLD, NEW = b"old\n", b"new, and longer\n"
 LINK, LINK_TARGET = "link", "target"
+# The job makes these read-only. The client replaces the first, and deletes the second.
+LOCKED = ("locked-1", "locked-2")
 # How long to wait for the client or the other node. A closed laptop holds the node no longer than this.
 PATIENCE = 120
 # BlobFuse keeps a closed file on the node's disk for 120 seconds.
@@ -37,9 +39,12 @@ def report(**facts: Any) -> None:
 
 
 def facts_in(log: str) -> Facts:
-    """All that a log reports. Its last line is left out while it is incomplete."""
-    lines = [line.removeprefix(MARK) for line in log.split("\n")[:-1] if line.startswith(MARK)]
-    return {name: value for line in lines for name, value in json.loads(line).items()}
+    """All that a log reports. A line that is still being written is left out."""
+    facts: Facts = {}
+    for line in log.splitlines():
+        with suppress(ValueError):
+            facts |= json.loads(line.removeprefix(MARK)) if line.startswith(MARK) else {}
+    return facts
 
 
 def error_of(action: Callable[[Path], object], path: Path) -> str | None:
@@ -103,10 +108,11 @@ def disks(scratch: Path) -> Facts:
     found = [
         {
             "name": disk["name"],
-            "bytes": int(disk["size"] or 0),
+            "bytes": int(disk["size"]),
             "at": [part["mountpoint"] for part in (disk, *disk.get("children", [])) if part["mountpoint"]],
         }
         for disk in json.loads(listing or "{}").get("blockdevices", [])
+        if int(disk["size"] or 0)
     ]
     return {"devices": found, "scratch": str(scratch), "scratch_free": shutil.disk_usage(scratch).free}
 
@@ -133,9 +139,10 @@ def on_gpus(*arguments: str) -> Facts:
 
 def probe_node(writable: dict[str, Path], blobs: list[str], listed: list[str]) -> None:
     """`writable` has this run's folder in each volume that it may write to. The `listed` volumes are only read."""
-    driver = output_of("nvidia-smi", "--query-gpu=driver_version", "--format=csv,noheader").split()[:1]
-    report(system=", ".join([platform.platform(), f"Python {platform.python_version()}", *driver]))
+    report(system=", ".join([platform.platform(), f"Python {platform.python_version()}"]))
     report(limits=limits(), disks=disks(Path(os.environ["BATCHYARD_SCRATCH"])))
+    drivers = output_of("nvidia-smi", "--query-gpu=driver_version", "--format=csv,noheader").split()
+    report(driver=next(iter(drivers), None))
     given = int(os.environ["BATCHYARD_GPUS"])
     report(gpus={"given": given, **(on_gpus("devices") if given else {})})
     mounts = Path(os.environ["AZ_BATCH_NODE_MOUNTS_DIR"])
@@ -146,10 +153,16 @@ def probe_node(writable: dict[str, Path], blobs: list[str], listed: list[str]) -
     files = {name: writable[name] / REPLACED for name in blobs}
     for file in files.values():
         error_of(lambda path: (path.write_bytes(OLD), path.read_bytes()), file)
+    for name in LOCKED:
+        error_of(lambda path: (path.write_bytes(OLD), path.chmod(0o444)), Path("outputs", name))
     report(ready=True)
+    asked = time.time()
     report(released=(released := seconds_until(Path("outputs", GO).exists, PATIENCE) is not None))
     if released:
         report(replaced=delays_until_new(files, BLOB_PATIENCE))
+        written = {name: file.stat().st_mtime for name, file in files.items()}
+        written["runs"] = Path("outputs", GO).stat().st_mtime
+        report(times={"after": asked, "before": time.time(), "written": written})
 
 
 def delays_until_new(files: dict[str, Path], patience: float) -> dict[str, float | None]:
@@ -168,13 +181,18 @@ def delays_until_new(files: dict[str, Path], patience: float) -> dict[str, float
 
 def greet(rank: int, address: tuple[str, int], own: Facts) -> Facts:
     """Swap `own` for the other node's, over TCP."""
+    peers: list[socket.socket] = []
+
+    def connect() -> bool:
+        peers.append(socket.create_connection(address, PATIENCE))
+        return True
+
     if rank == 0:
         with socket.create_server(address) as server:
             server.settimeout(PATIENCE)
-            peers = [server.accept()[0]]
+            peers.append(server.accept()[0])
     else:
-        peers = []
-        seconds_until(lambda: not peers.append(socket.create_connection(address, PATIENCE)), PATIENCE)
+        seconds_until(connect, PATIENCE)
     if not peers:
         raise OSError(f"nothing answers at {address[0]}:{address[1]}")
     with peers[0] as peer, peer.makefile() as lines:

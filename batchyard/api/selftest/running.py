@@ -7,13 +7,17 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from importlib.metadata import version
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
-from batchyard.api.checks import Check
+from azure.core.exceptions import AzureError
+
+from batchyard.api.checks import Check, Verdict
 from batchyard.api.html import Table
 from batchyard.api.run import Run
 from batchyard.api.runs.catalog import Catalog
@@ -26,7 +30,9 @@ from batchyard.api.selftest.trying import PoolTrial
 from batchyard.cloud.code.snapshot import Snapshot
 from batchyard.cloud.prices.list_prices import node_prices
 from batchyard.cloud.records.models import now
-from batchyard.errors import InputError
+from batchyard.cloud.services.azure_errors import explain
+from batchyard.errors import BatchyardError, InputError
+from batchyard.notices import warn
 
 _PROBES = ("probe.py", "probe_cuda.py")
 _PACKAGES = ("batchyard", "azure-batch", "azure-storage-blob", "azure-storage-file-share")
@@ -59,6 +65,7 @@ class Selftest:
                 "the stack has expired, and runs nothing. Move batchyard:expires and run `pulumi up`."
             )
         self._targets = choose_targets(connection, pools)
+        self._unremoved: list[Check] = []
 
     def cost(self) -> list[str]:
         prices = node_prices([target.pool for target in self._targets], self._clients.connection.price_region)
@@ -67,43 +74,50 @@ class Selftest:
     def run(self, say: Callable[[str], None] = lambda _: None) -> Report:
         """`say` is told of each step. Whatever ends the call, it first removes what it has made."""
         clients, job = self._clients, leftovers.new_job_name()
-        until = time.monotonic() + self._timeout * _WORKING
-        for note in leftovers.abandoned_notes(clients):
-            say(f"removing what {note.job} left behind")
-            leftovers.remove(clients, note)
+        until, stop = time.monotonic() + self._timeout * _WORKING, threading.Event()
+
+        def tell(step: str) -> None:
+            with suppress(OSError):  # The terminal may have been closed, and the cleaning must still be done.
+                say(step)
+
+        for earlier in leftovers.abandoned_notes(clients):
+            tell(f"removing what {earlier.job} left behind")
+            self._remove(earlier)
+        pools = [Seen(target) for target in self._targets]
         with tempfile.TemporaryDirectory(prefix="batchyard-selftest-") as temporary:
-            code = _write_code(Path(temporary, "code"), job)
+            code, threads = _write_code(Path(temporary, "code"), job), ThreadPoolExecutor(len(pools))
+            submit = partial(self._submit, job, code)
+            trials = [PoolTrial(self._catalog, seen, job, submit, until, stop, tell) for seen in pools]
             volumes = sorted({name for target in self._targets for name in target.writable})
             note = leftovers.Note.of(job, Snapshot.of(code).path, volumes, self._timeout)
             try:
                 leftovers.leave_note(clients, note)
-                pools = self._try_pools(job, code, until, say)
-            finally:
-                say("cleaning up; if this is interrupted, the next selftest finishes it")
-                leftovers.remove(clients, note)
-        return Report(Table(checks_of(pools)), self._about())
-
-    def _try_pools(self, job: str, code: Path, until: float, say: Callable[[str], None]) -> list[Seen]:
-        def submit(content: dict[str, Any]) -> Run:
-            (folder := Path(tempfile.mkdtemp(dir=code.parent), job)).mkdir()
-            (folder / "job.yaml").write_text(json.dumps(content | {"code": f"../../{code.name}"}))
-            with prepare(self._clients, None, None, [folder], {}, None) as (submission,):
-                return self._catalog.named(str(submission.submit()))
-
-        pools, stop = [Seen(target) for target in self._targets], threading.Event()
-        trials = [PoolTrial(self._catalog, seen, job, submit, until, stop, say) for seen in pools]
-        # Leaving this block waits for the threads, so that none submits a job after the cleaning has begun.
-        with ThreadPoolExecutor(len(trials)) as threads:
-            try:
                 futures = [threads.submit(trial.run) for trial in trials]
                 # On Windows, Ctrl-C interrupts a sleep but not a wait for a thread.
                 while not all(future.done() for future in futures):
                     time.sleep(0.1)
             finally:
                 stop.set()
+                tell("cleaning up; if this is interrupted, the next selftest finishes it")
+                threads.shutdown()  # A thread may be in the middle of submitting a job.
+                self._remove(note)
         for future in futures:
             future.result()
-        return pools
+        return Report(Table([*checks_of(pools), *self._unremoved]), self._about())
+
+    def _submit(self, job: str, code: Path, content: dict[str, Any]) -> Run:
+        (folder := Path(tempfile.mkdtemp(dir=code.parent), job)).mkdir()
+        (folder / "job.yaml").write_text(json.dumps(content | {"code": f"../../{code.name}"}))
+        with prepare(self._clients, None, None, [folder], {}, None) as (submission,):
+            return self._catalog.named(str(submission.submit()))
+
+    def _remove(self, note: leftovers.Note) -> None:
+        """A failure here is reported with the checks, which took too long to be thrown away."""
+        try:
+            leftovers.remove(self._clients, note)
+        except (AzureError, BatchyardError) as error:
+            warn(detail := f"the runs and files of {note.job} are not all removed: {explain(error)}")
+            self._unremoved.append(Check("cleanup", Verdict.FAILED, detail, "The next selftest tries again."))
 
     def _about(self) -> dict[str, str]:
         connection = self._clients.connection

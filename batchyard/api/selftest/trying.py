@@ -16,7 +16,7 @@ from batchyard.api.pools.waiting import why_waiting
 from batchyard.api.run import Run
 from batchyard.api.runs.catalog import Catalog
 from batchyard.api.selftest import probe
-from batchyard.api.selftest.calls import edit_job, try_services
+from batchyard.api.selftest.calls import edit_job, evaluate_formula, try_services, unlock_files
 from batchyard.api.selftest.observations import Outcome, Seen
 from batchyard.api.selftest.plan import SHRINKING, Job
 from batchyard.api.views import Diagnosis
@@ -29,7 +29,7 @@ from batchyard.spec.job import MAIN_STEP
 from batchyard.spec.volume_path import split_volume_path
 
 # The reasons for a wait that will not pass by themselves.
-LASTING = ("quota", "start_task_failed", "mount_failed", "pool_missing")
+_LASTING = ("quota", "start_task_failed", "mount_failed", "pool_missing")
 _BROKEN = ("starttaskfailed", "unusable")
 
 
@@ -67,6 +67,8 @@ class PoolTrial:
         seen.began_empty = not (pool and (pool.nodes or pool.info.target_nodes))
         if target.leads:
             seen.calls = try_services(self.catalog.clients, self.job_name)
+        if pool and target.pool.min_nodes < target.pool.max_nodes:
+            seen.calls["formula"] = evaluate_formula(self.catalog.clients, pool.info.id)
         jobs, runs = target.jobs(), {}
         for kind, following in zip(jobs, [*list(jobs)[1:], None], strict=False):
             self.say(f"pool {target.name}: the job '{kind}'")
@@ -94,9 +96,11 @@ class PoolTrial:
                 seen.obstacle = None
                 return
             seen.obstacle = why_waiting(pool, nodes)
-            if seen.obstacle.summary != told:
+            # For a moment, the job's own task fills the pool while its run still counts as queued.
+            is_own = seen.obstacle.cause == "pool_at_maximum" and not seen.others_after
+            if seen.obstacle.summary != told and not is_own:
                 self.say(f"pool {seen.target.name}: {(told := seen.obstacle.summary)}")
-            if seen.obstacle.cause in LASTING and _is_hopeless(pool, nodes):
+            if seen.obstacle.cause in _LASTING and _is_hopeless(pool, nodes):
                 RunJob(self.catalog.clients, run.key).delete()  # While it is queued, broken nodes are billed.
                 raise _Blocked
 
@@ -108,7 +112,7 @@ class PoolTrial:
             if run.state in FINAL:
                 break
             if kind == Job.NODE and not calls and probe.facts_in(run.logs()).get("ready"):
-                calls = self._replace_blobs(run)
+                calls = self._answer(run)
         if kind in (Job.SWEEP, Job.WALL_CLOCK):
             calls["ended_by"] = self._ending_of(job)
         status, info = run.status(), run.info()
@@ -124,8 +128,8 @@ class PoolTrial:
         tasks = dict(Counter(map(str, status.tasks.values())))
         return Outcome(status.state, ranks, calls, info.reason, cause, tasks, disturbed)
 
-    def _replace_blobs(self, run: Run) -> probe.Facts:
-        """Replace the blobs that the job has read, tell it so, and note how its links were stored."""
+    def _answer(self, run: Run) -> probe.Facts:
+        """Replace the blobs that the job has read, try its links and read-only files, and let it go on."""
         clients, target, outputs = self.catalog.clients, self.seen.target, run.record.outputs[MAIN_STEP]
         links = {}
         for name in target.blobs:
@@ -133,8 +137,9 @@ class PoolTrial:
             store.write(f"{folder}/{probe.REPLACED}", probe.NEW)
             entry, content = store.stat(f"{folder}/{probe.LINK}"), store.read(f"{folder}/{probe.LINK}")
             links[name] = [entry and entry.kind, content == probe.LINK_TARGET.encode()]
-        clients.records.share.write(f"{split_volume_path(outputs['default'])[1]}/{probe.GO}", b"go")
-        return {"links": links}
+        share, folder = clients.records.share, split_volume_path(outputs["default"])[1]
+        share.write(f"{folder}/{probe.GO}", b"go")
+        return {"links": links, "locked": unlock_files(share, folder)}
 
     def _ending_of(self, job: RunJob) -> str | None:
         """Batch's reason for ending the job, which comes a moment after the runner's record."""

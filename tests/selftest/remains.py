@@ -1,0 +1,20 @@
+from batchyard.cloud.jobs.run_job import stack_jobs
+
+# What any run leaves on the runs share. It belongs to the stack, and other runs may be using it.
+OF_THE_STACK = (".batchyard/runner/", ".batchyard/id", ".batchyard/start-tasks/")
+
+
+def remains(site):
+    """A stack's Batch jobs, and the files in its volumes."""
+    clients = site.workspace().clients
+    files = [
+        (name, entry.path)
+        for name in ("runs", *clients.connection.volumes)
+        for entry in clients.volume(name).walk("")
+    ]
+    return sorted(
+        [
+            *map(str, stack_jobs(clients)),
+            *(f"{name}/{path}" for name, path in files if not path.startswith(OF_THE_STACK)),
+        ]
+    )
