@@ -282,3 +282,9 @@ def test_what_the_stack_does_not_allow_is_unknown_with_what_to_add():
     }.items():
         assert (checks[name].state, words in checks[name].remedy) == ("unknown", True)
     assert "azure" not in checks
+
+
+def test_what_a_start_task_printed_stays_out_of_the_report():
+    obstacle = Diagnosis("start_task_failed", "the start task failed", ["+ export TOKEN=hunter2"], "Mend it.")
+    report = repr(list(checks_of([seen(obstacle=obstacle)])))
+    assert ("the start task failed" in report, "hunter2" in report) == (True, False)

@@ -289,7 +289,7 @@ ASSUMPTIONS: list[Checked | ByHand | Confirmed] = [
         "Run `pulumi preview` on a stack with a secret that an earlier release deployed",
     ),
     ByHand(
-        "A person's Resource Manager token has `idtyp: user` or an `scp`, and Cloud Shell gives tokens for Batch and Storage",
+        "A person's Resource Manager token has `idtyp: user` or `scp`; Cloud Shell gives Batch and Storage tokens",
         "Run `pulumi up` and `batchyard status` in Cloud Shell",
     ),
     ByHand(

@@ -33,7 +33,8 @@ class CannotTell(Exception):
 
 def nodes_start(seen: Seen) -> Finding:
     if (obstacle := seen.obstacle) and obstacle.cause in _FAULTS:
-        detail = "; ".join([obstacle.summary, *obstacle.evidence])
+        # The evidence about a broken node quotes its logs, in which a start task may have printed a secret.
+        detail = "; ".join([obstacle.summary, *(obstacle.evidence if obstacle.cause == "quota" else [])])
         return Finding(Verdict.FAILED, detail, obstacle.next_step)
     outcome = _outcome(seen, Job.NODE)
     if outcome.state != State.SUCCEEDED:

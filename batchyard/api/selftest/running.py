@@ -90,8 +90,8 @@ class Selftest:
             trials = [PoolTrial(self._catalog, seen, job, submit, until, stop, tell) for seen in pools]
             volumes = sorted({name for target in self._targets for name in target.writable})
             note = leftovers.Note.of(job, Snapshot.of(code).path, volumes, self._timeout)
+            leftovers.leave_note(clients, note)
             try:
-                leftovers.leave_note(clients, note)
                 futures = [threads.submit(trial.run) for trial in trials]
                 # On Windows, Ctrl-C interrupts a sleep but not a wait for a thread.
                 while not all(future.done() for future in futures):
@@ -117,7 +117,7 @@ class Selftest:
             leftovers.remove(self._clients, note)
         except (AzureError, BatchyardError) as error:
             warn(detail := f"the runs and files of {note.job} are not all removed: {explain(error)}")
-            self._unremoved.append(Check("cleanup", Verdict.FAILED, detail, "The next selftest tries again."))
+            self._unremoved.append(Check("cleanup", Verdict.FAILED, detail, "A later selftest tries again."))
 
     def _about(self) -> dict[str, str]:
         connection = self._clients.connection
