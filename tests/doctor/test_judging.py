@@ -234,6 +234,7 @@ def test_without_answers_nothing_is_ok():
 CHOSEN = Subscription(SUB, "tenant", "ARM_SUBSCRIPTION_ID")
 LOGIN = {"user": "ada", "url": "postgres://ada:hush@db/state?password=hush"}
 NOBODY = {"id": "00000000-0000-0000-0000-000000000001", "type": "user"}
+NOW, STAMPED = datetime(2027, 1, 1, tzinfo=UTC), Recorded(stamped_at=datetime(2026, 12, 31, tzinfo=UTC))
 J = judge_machine
 OF_THE_MACHINE = [
     (J.pulumi_cli, (Machine("v3.125.0"), False), "ok", "v3.125.0"),
@@ -256,6 +257,11 @@ OF_THE_MACHINE = [
     (J.deployment, (DEPLOYED, spec(location="eastus", discard=["location"]), SUB), "warning", "deletes"),
     (J.deployment, (DEPLOYED, spec(location="eastus", team="b", discard=["location"]), SUB), "failed", "team: default"),
     (J.deployment, (Unanswered("unreadable"), spec(), SUB), "unknown", "unreadable"),
+    (J.expiry, (NEW, spec(expires="8h"), NOW), "ok", "8h after its first"),
+    (J.expiry, (STAMPED, spec(expires="25h"), NOW), "ok", "2027-01-01 01:00 UTC"),
+    (J.expiry, (STAMPED, spec(expires="8h", jobs=["a"]), NOW), "failed", "expired at 2026-12-31 08:00 UTC"),
+    (J.expiry, (NEW, spec(expires="2026-01-01"), NOW), "warning", "Move batchyard:expires"),
+    (J.expiry, (Unanswered("unreadable"), spec(expires="8h"), NOW), "unknown", "unreadable"),
     (J.signed_in, (CALLER, {}), "ok", f"ada@example.com (object id {ME})"),
     (J.signed_in, (Unanswered("no token"), ERROR), "failed", "az login"),
     (J.signed_in, (CALLER, Unanswered("expired", 401)), "failed", "expired"),

@@ -21,7 +21,7 @@ class Sku:
 
     @classmethod
     def of(cls, listed: Json) -> "Sku":
-        values = {pair["name"]: pair["value"] for pair in listed.get("capabilities", [])}
+        values = {pair["name"]: pair["value"] for pair in listed.get("capabilities") or []}
         cores = int(values["vCPUs"]) if "vCPUs" in values else None
         spot = {"true": True, "false": False}.get(values.get("LowPriorityCapable", "").lower())
         return cls(listed["name"], listed.get("familyName", ""), cores, spot, end_of_support(listed))

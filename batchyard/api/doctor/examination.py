@@ -1,6 +1,7 @@
 """Put the questions in order, and the checks together."""
 
 import os
+from datetime import UTC, datetime
 from pathlib import Path
 
 from batchyard.api.checks import Check, Verdict
@@ -50,6 +51,7 @@ def doctor(stack: str | None = None, *, project: Path | str | None = None) -> Ta
     reply = attempt(azure.subscription) if azure else NOT_ASKED
     checks += [
         judge_machine.deployment(recorded, loaded.spec, chosen and chosen.id),
+        judge_machine.expiry(recorded, loaded.spec, datetime.now(UTC)),
         judge_machine.signed_in(caller, reply),
         judge_machine.subscription(chosen, reply),
         judge_machine.people(loaded.spec, caller),

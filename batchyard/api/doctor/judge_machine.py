@@ -1,12 +1,14 @@
 """Judge this machine, the stack's state and the sign-in."""
 
 import re
+from datetime import UTC, datetime, timedelta
 
 from batchyard.api.checks import Check, Verdict
 from batchyard.api.doctor.facts import NOT_ASKED, Caller, Machine, Unanswered
 from batchyard.api.doctor.layout import Recorded
 from batchyard.cloud.services.batch_json import Json
 from batchyard.cloud.services.subscription import Subscription
+from batchyard.spec.fields import format_duration
 from batchyard.spec.stack import StackSpec
 
 _OLDEST_PULUMI = (3, 125)
@@ -81,6 +83,25 @@ def deployment(recorded: Recorded | Unanswered, spec: StackSpec, subscription: s
     if recorded.facts and not recorded.complete:
         return Check(name, Verdict.WARNING, "The stack is partly deployed.", "Run `pulumi up`.")
     return Check(name, Verdict.OK, f"The stack is {'deployed' if recorded.complete else 'not deployed yet'}.")
+
+
+def expiry(recorded: Recorded | Unanswered, spec: StackSpec, now: datetime) -> Check:
+    name, end = "expiry", spec.expires
+    if end is None:
+        return Check(name, Verdict.OK, "The stack does not expire.")
+    if isinstance(end, int):
+        if isinstance(recorded, Unanswered):
+            return recorded.check(name)
+        if recorded.stamped_at is None:
+            return Check(
+                name, Verdict.OK, f"The stack expires {format_duration(end)} after its first `pulumi up`."
+            )
+        end = recorded.stamped_at + timedelta(seconds=end)
+    when = f"{end.astimezone(UTC):%Y-%m-%d %H:%M} UTC"
+    if end > now:
+        return Check(name, Verdict.OK, f"The stack expires at {when}.")
+    state = Verdict.FAILED if spec.jobs else Verdict.WARNING
+    return Check(name, state, f"The stack expired at {when}, and runs nothing.", "Move batchyard:expires on.")
 
 
 def signed_in(caller: Caller | Unanswered, reply: Json | Unanswered) -> Check:

@@ -108,11 +108,17 @@ def existing(facts: Facts) -> list[Check]:
 
 def _existing(facts: Facts, key: str, id_: str) -> Check:
     found, region = facts.resources.get(id_, NOT_ASKED), facts.layout.spec.region
-    here = key in ("existing.batch_account", "existing.resource_group", "network.subnet")
+    here = (
+        key in ("existing.batch_account", "existing.resource_group", "network.subnet")
+        or "/fileServices/" in id_
+    )
     if here and not ArmId(id_).is_within(facts.layout.root):
         detail = f"{id_} is not in the stack's subscription."
         return Check(
-            key, Verdict.FAILED, detail, f"Run `az account set --subscription {ArmId(id_).subscription}`."
+            key,
+            Verdict.FAILED,
+            detail,
+            f"Use one that is, or run `az account set --subscription {ArmId(id_).subscription}`.",
         )
     if is_absent(found):
         return Check(key, Verdict.FAILED, f"{id_} does not exist.", f"Create it, or correct batchyard:{key}.")

@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import dataclass, field, replace
+from datetime import datetime
 
 from batchyard.cloud.services.batch_json import Json
 from batchyard.errors import BatchyardError
@@ -13,7 +14,7 @@ from batchyard.spec.stack_ids import ArmId
 GROUP = "azure-native:resources:ResourceGroup"
 STORAGE = "azure-native:storage:StorageAccount"
 BATCH = "azure-native:batch:BatchAccount"
-_GUARD, _RUNS = (f"pulumi-python:dynamic/batchyard:{kind}" for kind in ("Guard", "Runs"))
+_GUARD, _RUNS, _STAMP = (f"pulumi-python:dynamic/batchyard:{kind}" for kind in ("Guard", "Runs", "Stamp"))
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,8 @@ class Recorded:
     """The group and accounts that have the stack's own names, by type."""
     complete: bool = False
     interrupted: bool = False
+    stamped_at: datetime | None = None
+    """The moment from which a duration in `expires` counts."""
 
     @classmethod
     def of(cls, state: Json | None) -> "Recorded":
@@ -38,8 +41,12 @@ class Recorded:
         if not guards:
             return cls(interrupted=interrupted)
         name = _name(guards[0])
+        stamps = (
+            r["outputs"]["at"] for r in resources if (r["type"], _name(r)) == (_STAMP, f"{name}-expires")
+        )
         return cls(
             environment=name,
+            stamped_at=next(map(datetime.fromisoformat, stamps), None),
             facts=json.loads(guards[0]["outputs"]["facts"]),
             own={
                 r["type"]: r for r in resources if r["type"] in (GROUP, STORAGE, BATCH) and _name(r) == name
