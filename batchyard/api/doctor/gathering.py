@@ -80,10 +80,11 @@ def _object_id(token: str) -> str | None:
 
 def gather(azure: Management, route: ManagementRoute, layout: Layout, project: Project) -> Facts:
     region, name = layout.spec.region, layout.names.account
-    name_checks = {
-        "Batch account": layout.makes_account and partial(azure.batch_name, name, region),
-        "storage account": layout.makes_storage and partial(azure.storage_name, name),
-    }
+    name_checks: dict[str, Callable[[], Json]] = {}
+    if layout.makes_account:
+        name_checks["Batch account"] = partial(azure.batch_name, name, region)
+    if layout.makes_storage:
+        name_checks["storage account"] = partial(azure.storage_name, name)
     ids = [layout.group_id, layout.account_id, *layout.existing.values()]
     facts = Facts(
         layout,
@@ -93,7 +94,7 @@ def gather(azure: Management, route: ManagementRoute, layout: Layout, project: P
             {key: partial(azure.permissions, key) for key in [layout.root, *rights_needed(layout)]}
         ),
         resources=_ask_all({key: partial(azure.resource, key) for key in ids}),
-        names=_ask_all({kind: question for kind, question in name_checks.items() if question}),
+        names=_ask_all(name_checks),
         **_ask_all(
             {
                 "account_quota": partial(azure.batch_account_quota, region),

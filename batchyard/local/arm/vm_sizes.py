@@ -24,7 +24,7 @@ def _family(family: str, pattern: str, gpus_by_cores: dict[int, int]) -> list[Vm
     ]
 
 
-_CPU = dict.fromkeys((2, 4, 8, 16, 32, 48, 64, 96), 0)
+_CPU: dict[int, int] = dict.fromkeys((2, 4, 8, 16, 32, 48, 64, 96), 0)
 OFFERED = [
     *_family("Standard NCASv3_T4 Family", "NC{}as_T4_v3", {4: 1, 8: 1, 16: 1, 64: 4}),
     *_family("standardNCADSA100v4Family", "NC{}ads_A100_v4", {24: 1, 48: 2, 96: 4}),
