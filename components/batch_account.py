@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import pulumi
 from pulumi_azure_native import batch
 
-from batchyard.plan.quota import Quota, shortfalls
+from batchyard.plan.quota import Quota, pool_shortfall, shortfalls, unlisted_families
 from batchyard.spec.stack import PoolSpec
 from batchyard.spec.stack_ids import ArmId
 
@@ -46,6 +46,8 @@ class BatchAccount(pulumi.ComponentResource):
                 _name_if_in_region
             )
         self.account_id = account.id
+        self.pool_quota: pulumi.Output[int] | None = None
+        """How many pools the account may have, once `check_quota` has asked."""
         # Azure gives the endpoint without a scheme.
         self.url = account.account_endpoint.apply(lambda host: f"https://{host.removeprefix('https://')}")
         self.register_outputs({"account_name": self.account_name, "url": self.url})
@@ -63,13 +65,19 @@ class BatchAccount(pulumi.ComponentResource):
             quota = Quota(found.dedicated_core_quota, found.low_priority_core_quota, enforced)
             for shortfall in shortfalls(pools, quota, found.name):
                 pulumi.log.warn(shortfall)
+            for doubt in unlisted_families(pools, quota, found.name):
+                pulumi.log.warn(doubt)
+            if too_many := pool_shortfall(0, len(pools), found.pool_quota, found.name):
+                pulumi.log.warn(too_many)
 
         # Ask Azure for the current quota. Pulumi's state has the one from when the account was made.
-        batch.get_batch_account_output(
+        current = batch.get_batch_account_output(
             account_name=self.account_id.apply(lambda id_: ArmId(id_).name),
             resource_group_name=self.resource_group,
             opts=pulumi.InvokeOptions(parent=self),
-        ).apply(warn)
+        )
+        current.apply(warn)
+        self.pool_quota = current.apply(lambda found: found.pool_quota)
 
 
 def _name_if_in_region(values: list[str]) -> str:

@@ -2,17 +2,19 @@
 
 from collections.abc import Mapping
 from datetime import datetime
-from typing import TYPE_CHECKING
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
 import pulumi
 from pulumi_azure_native import batch
 
 from batchyard.plan import autoscale
-from batchyard.plan.pool import Registry, mount_version, pool_id, pool_version, start_command
+from batchyard.plan.pool import BLOB_CACHING, Registry, mount_version, pool_id, pool_version, start_command
 from batchyard.spec.stack import RUNS_SHARE, PoolSpec
 from batchyard.spec.stack_checks import MAX_SSH_NODES
 
 from .batch_account import BatchAccount
+from .deployed import ENVIRONMENT
 from .mounts import mounts_of
 from .storage import Storage
 
@@ -20,6 +22,22 @@ if TYPE_CHECKING:
     from .network import Network
 
 _LINKED, _UNLINKED = batch.InterNodeCommunicationState.ENABLED, batch.InterNodeCommunicationState.DISABLED
+
+# Every input but those that name the pool. azure-native sends any edit as a PUT of the whole pool, which Azure
+# refuses during a resize, and may refuse whenever the pool has nodes.
+_SET_ONCE = [
+    *(
+        "scaleSettings",
+        "tags",
+        "startTask",
+        "identity",
+        "mountConfiguration",
+        "networkConfiguration",
+        "vmSize",
+    ),
+    *("deploymentConfiguration", "taskSlotsPerNode", "interNodeCommunication", "taskSchedulingPolicy"),
+    "targetNodeCommunicationMode",
+]
 
 
 class Pool(pulumi.ComponentResource):
@@ -41,21 +59,30 @@ class Pool(pulumi.ComponentResource):
         force_start_task: bool = False,
         tags: Mapping[str, str] | None = None,
         opts: pulumi.ResourceOptions | None = None,
+        scaled_by_runs: bool = False,
     ) -> None:
         """`key` is what jobs call the pool. `force_start_task` runs `start_task` even on the local cloud.
 
         `registry` is a login server from which the identity, whose `client_id` it needs, may prefetch.
         `shared_account` is the Batch account's id when it is not the stack's own.
+        `scaled_by_runs` says that the pool will be given to a `Runs`, which then sends every change of size or
+        expiry. Without it such a change is an update of the whole pool, which Azure may refuse.
         """
         super().__init__("batchyard:index:Pool", name, None, opts)
-        version = pool_version(
-            spec,
-            {volume: mount_version(storage.volumes[volume]) for volume in spec.mounts},
-            network=network and [network.spec.subnet_or_range, network.spec.public_ips],
-            account=shared_account,
-        )
+        mounts = {volume: mount_version(storage.volumes[volume]) for volume in spec.mounts}
+        place = {
+            "network": network and [network.spec.subnet_or_range, network.spec.public_ips],
+            "account": shared_account,
+        }
+        has_blobs = any(storage.volumes[volume].type == "blob" for volume in spec.mounts)
+        version = pool_version(spec, mounts, **place, blob_caching=BLOB_CACHING if has_blobs else None)
         self.spec = spec
         self.pool_id = pool_id(prefix, key, version)
+        self.id_without_blob_caching = pool_id(prefix, key, pool_version(spec, mounts, **place))
+        """The id that these settings gave before BlobFuse's caching was among the mount options."""
+        self.scaled_by_runs = scaled_by_runs or _is_made_by_environment(opts)
+        self.scaling = pulumi.Output.all(expires).apply(lambda at: _scaling_fields(spec, at[0]))
+        """The fields of the pool's `Scaling`."""
         needed = [storage.resources[key] for key in (RUNS_SHARE, *spec.mounts) if key in storage.resources]
         command: pulumi.Input[str] = start_command(spec)
         if spec.prefetch and registry is not None and client_id is not None:
@@ -71,7 +98,7 @@ class Pool(pulumi.ComponentResource):
             resource_group_name=account.resource_group,
             vm_size=spec.vm_size,
             deployment_configuration=_machines(spec),
-            scale_settings=_scale(spec, expires),
+            scale_settings=self.scaling.apply(lambda fields: _scale(autoscale.Scaling(**fields))),
             network_configuration=_network(spec, network),
             mount_configuration=mounts_of(spec, storage, identity_id),
             start_task=_start_task(command, force_start_task),
@@ -85,10 +112,54 @@ class Pool(pulumi.ComponentResource):
             target_node_communication_mode=batch.NodeCommunicationMode.SIMPLIFIED,
             tags=tags,
             opts=pulumi.ResourceOptions(
-                parent=self, depends_on=[*needed, *(network.ready if network else ())]
+                parent=self,
+                depends_on=[*needed, *(network.ready if network else ())],
+                ignore_changes=_SET_ONCE if self.scaled_by_runs else ["tags"],
             ),
         )
+        if self.scaled_by_runs:
+            self._warn_if_outdated(key, command, force_start_task, identity_id)
         self.register_outputs({"pool_id": self.pool_id})
+
+    def _warn_if_outdated(
+        self, key: str, command: pulumi.Input[str], forced: bool, identity_id: pulumi.Input[str] | None
+    ) -> None:
+        """Warn of the few settings that can change without a new pool version, and so do not reach the pool."""
+
+        def warn(setting: str, is_current: bool) -> None:
+            if not is_current:
+                pulumi.log.warn(
+                    f"The pool '{key}' keeps the {setting} that it was made with. To apply the stack's, raise the "
+                    "pool's `revision`, which replaces it."
+                )
+
+        def check_start_task(task: batch.outputs.StartTaskResponse | None, wanted: str) -> None:
+            if task:
+                as_forced = bool(task.environment_settings) == forced or not self.spec.start_task
+                warn("start task", task.command_line == wanted and as_forced)
+
+        def check_identity(
+            identity: batch.outputs.BatchPoolIdentityResponse | None, wanted: str | None
+        ) -> None:
+            if identity and wanted and (held := identity.user_assigned_identities):
+                warn("identity", wanted.lower() in map(str.lower, held))
+
+        self.pool.start_task.apply(
+            lambda task: pulumi.Output.from_input(command).apply(partial(check_start_task, task))
+        )
+        self.pool.identity.apply(
+            lambda held: pulumi.Output.from_input(identity_id).apply(partial(check_identity, held))
+        )
+
+
+def _is_made_by_environment(opts: pulumi.ResourceOptions | None) -> bool:
+    """Whether the parent is an environment that has yet to make its `Runs`, to which it gives its pools."""
+    parent = opts.parent if opts else None
+    return parent is not None and parent.pulumi_resource_type == ENVIRONMENT and not hasattr(parent, "runs")
+
+
+def _scaling_fields(spec: PoolSpec, expires: datetime | None) -> dict[str, Any]:
+    return autoscale.scaling_of(spec, expires)._asdict()
 
 
 def _machines(spec: PoolSpec) -> batch.DeploymentConfigurationArgs:
@@ -107,21 +178,19 @@ def _machines(spec: PoolSpec) -> batch.DeploymentConfigurationArgs:
     )
 
 
-def _scale(spec: PoolSpec, expires: pulumi.Input[datetime] | None) -> batch.ScaleSettingsArgs:
-    """The pool's scale settings. An expiring pool has a formula even at a fixed size, since that can read the clock."""
-    if expires is not None or not autoscale.is_fixed(spec):
-        formula = pulumi.Output.all(expires).apply(lambda values: autoscale.formula(spec, values[0]))
+def _scale(scaling: autoscale.Scaling) -> batch.ScaleSettingsArgs:
+    if scaling.formula is not None:
         return batch.ScaleSettingsArgs(
             auto_scale=batch.AutoScaleSettingsArgs(
-                formula=formula, evaluation_interval=autoscale.EVALUATION_INTERVAL
+                formula=scaling.formula, evaluation_interval=autoscale.EVALUATION_INTERVAL
             )
         )
     return batch.ScaleSettingsArgs(
         fixed_scale=batch.FixedScaleSettingsArgs(
-            target_dedicated_nodes=0 if spec.spot else spec.max_nodes,
-            target_low_priority_nodes=spec.max_nodes if spec.spot else 0,
+            target_dedicated_nodes=scaling.dedicated,
+            target_low_priority_nodes=scaling.spot,
             node_deallocation_option=batch.ComputeNodeDeallocationOption.TASK_COMPLETION,
-            resize_timeout="PT15M",
+            resize_timeout=autoscale.RESIZE_TIMEOUT,
         )
     )
 

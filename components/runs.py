@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 
 class Runs(Resource, module="batchyard", name="Runs"):
-    """Creating it waits for the roles to work, updating it moves runs off a replaced pool, deleting it stops them."""
+    """Creating it waits for the roles to work, updating it scales pools and moves runs, deleting it stops them."""
 
     connection: pulumi.Output[str]
     """Where the environment is, as JSON with no secret in it."""
@@ -81,8 +81,10 @@ class Runs(Resource, module="batchyard", name="Runs"):
             registries=list(registries),
             expires=expires,
         )
+        connection = parts.apply(connect)
+        scaling = {pool.pool_id: pool.scaling for pool in pools.values() if pool.scaled_by_runs}
         props = {
-            "connection": parts.apply(connect),
+            "connection": connection,
             # The pools are also passed outside the connection, whose value may be unknown in a preview.
             "pools": canonical_json({key: link.model_dump() for key, link in links.items()}),
             "declared": canonical_json(declared or {}),
@@ -92,9 +94,25 @@ class Runs(Resource, module="batchyard", name="Runs"):
             # A firewall change updates this resource, which tests at once whether the deployer can still reach
             # storage.
             "firewall": storage.firewall,
+            # The rest is never compared with its old value, so a stack whose state lacks it shows no change.
+            "scaling": pulumi.Output.from_input(scaling).apply(canonical_json),
+            "pool_quota": account.pool_quota,
+            "ids_without_blob_caching": [pool.id_without_blob_caching for pool in pools.values()],
         }
         order = pulumi.ResourceOptions(depends_on=[storage, *pools.values()])
         super().__init__(RunsProvider(), name, props, pulumi.ResourceOptions.merge(opts, order))
+        if scaling:
+            pulumi.Output.all(self.connection, connection).apply(lambda both: _warn_if_skipped(*both))
+
+
+def _warn_if_skipped(deployed: str, wanted: str) -> None:
+    """Warn if `--target` left this resource out. It then keeps its old outputs, and no pool is scaled."""
+    old, new = json.loads(deployed), json.loads(wanted)
+    if any(old.get(key) != new.get(key) for key in ("pools", "expires")):
+        pulumi.log.warn(
+            "This update leaves out the `Runs` resource, so the pools keep their old size limits and expiry. "
+            "Run `pulumi up` without --target to apply them."
+        )
 
 
 class RunsProvider(Provider):
@@ -113,13 +131,18 @@ class RunsProvider(Provider):
         if replaced := {name for name in old if name in new and new[name]["id"] != old[name]["id"]}:
             from .runs_actions import announce_restarts
 
-            announce_restarts(_olds["connection"], replaced)
+            upgraded = {name for name in replaced if old[name]["id"] in _news["ids_without_blob_caching"]}
+            announce_restarts(_olds["connection"], replaced, upgraded)
+        if {link["id"] for link in new.values()} - {link["id"] for link in old.values()}:
+            from .runs_actions import warn_of_pool_quota
+
+            warn_of_pool_quota(_olds, _news)
         keys = ("connection", "pools", "declared", "roles", "firewall", "shared_account")
         if any(_olds.get(key) != _news.get(key) for key in keys):
             return DiffResult(changes=True)
-        from .runs_actions import has_leftovers
+        from .runs_actions import has_drifted, has_leftovers
 
-        return DiffResult(changes=has_leftovers(_olds["connection"]))
+        return DiffResult(changes=has_drifted(_news) or has_leftovers(_olds["connection"]))
 
     @plain_errors
     def create(self, props: Props) -> CreateResult:

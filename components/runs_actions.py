@@ -3,10 +3,12 @@
 import json
 
 from azure.core.exceptions import AzureError
+from pulumi.runtime.rpc import UNKNOWN
 
 from batchyard.cloud.connection import Connection, PoolLink
 from batchyard.cloud.jobs.expiry import recap_jobs
 from batchyard.cloud.jobs.run_job import pool_of, stack_jobs
+from batchyard.cloud.jobs.scaling import drifted_pools, rescale_pools
 from batchyard.cloud.jobs.upkeep import (
     busy_jobs,
     needs_repair,
@@ -20,8 +22,11 @@ from batchyard.cloud.prices.pool_history import record_pools
 from batchyard.cloud.records.store import Records
 from batchyard.cloud.services.azure_errors import explain
 from batchyard.errors import BatchyardError
+from batchyard.plan.autoscale import Scaling
 from batchyard.plan.names import RunId
+from batchyard.plan.quota import pool_shortfall
 from batchyard.spec.stack import RUNS_SHARE
+from batchyard.spec.stack_ids import ArmId
 
 from .dynamic import Props, clients_for, tell
 from .readiness import wait_for_access
@@ -36,12 +41,49 @@ def edit_refusals(olds: Props, news: Props, removed_jobs: set[str]) -> list[str]
     return [_would_stop(cause, run) for run, cause in stranded_runs(clients, pools, removed_jobs).items()]
 
 
-def announce_restarts(connection: str, pools: set[str]) -> None:
+def announce_restarts(connection: str, pools: set[str], upgraded: set[str]) -> None:
+    """`upgraded` are those of the pools that are replaced only for BlobFuse's options."""
     busy = busy_jobs(clients_for(connection), lambda _, job: pool_of(job) in pools)
     for pool in sorted(pools):
         runs = ", ".join(str(run) for run, job in busy.items() if pool_of(job) == pool)
         effect = f"These runs will restart on the new one: {runs}" if runs else "No run will restart."
-        tell(f"The pool '{pool}' will be replaced. {effect}")
+        why = ", because its blob volumes need new mount options: with the old, a job can read stale data"
+        tell(f"The pool '{pool}' will be replaced{why if pool in upgraded else ''}. {effect}")
+
+
+def warn_of_pool_quota(olds: Props, news: Props) -> None:
+    """Warn if the account has no room for the pools that this update makes. Other stacks' pools count too."""
+    limit = news.get("pool_quota")
+    if not isinstance(limit, int | float) or _moves_account(olds, news):
+        return
+    clients = clients_for(olds["connection"])
+    try:
+        present = {pool_id.lower() for pool_id in clients.batch.pool_ids()}
+    except (AzureError, BatchyardError) as error:
+        tell(f"Could not check the Batch account's quota of pools: {explain(error)}")
+        return
+    new = {link["id"].lower() for link in json.loads(news["pools"]).values()} - present
+    account = ArmId(clients.connection.endpoints.batch_account_id).name
+    if shortfall := pool_shortfall(len(present), len(new), int(limit), account):
+        tell(f"warning: {shortfall}")
+
+
+def has_drifted(props: Props) -> bool:
+    """Whether a pool is not scaled as the stack says, so that `up` must run although nothing was edited."""
+    if props["scaling"] == UNKNOWN:
+        return True
+    try:
+        drifted = drifted_pools(clients_for(props["connection"]), _scaling(props))
+    except (AzureError, BatchyardError) as error:
+        tell(f"Could not check that the pools have the stack's size limits and expiry: {explain(error)}")
+        return False
+    for pool_id, reason in drifted.items():
+        tell(f"`up` sends the pool {pool_id} its scaling again: {reason}.")
+    return bool(drifted)
+
+
+def _scaling(props: Props) -> dict[str, Scaling]:
+    return {pool_id: Scaling(**fields) for pool_id, fields in json.loads(props["scaling"]).items()}
 
 
 def has_leftovers(connection: str) -> bool:
@@ -65,7 +107,7 @@ def has_leftovers(connection: str) -> bool:
 
 
 def settle(props: Props, had_expiry: bool = False) -> None:
-    """Publish the connection, and update the unfinished Batch jobs to match its pools and expiry."""
+    """Publish the connection, scale the pools, and update the unfinished Batch jobs to match its pools and expiry."""
     clients = clients_for(props["connection"])
     wait_for_access(clients, grants_batch_role=props.get("grants_batch_role", True))
     published = clients.records.connection()
@@ -73,6 +115,7 @@ def settle(props: Props, had_expiry: bool = False) -> None:
     # either it sees the new pools or we see its job.
     clients.records.save_connection(clients.connection)
     record_pools(clients)
+    rescale_pools(clients, _scaling(props))
     repair_jobs(clients)
     if had_expiry or clients.connection.expires or (published and published.expires):
         recap_jobs(clients)

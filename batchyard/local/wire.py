@@ -3,6 +3,7 @@
 import re
 import time
 from datetime import UTC, datetime
+from decimal import Decimal
 from email.utils import formatdate
 from typing import Any
 
@@ -50,6 +51,12 @@ def iso_time(seconds: float | None = None) -> str:
     return moment.isoformat(timespec="microseconds").replace("+00:00", "0Z")
 
 
+def batch_time(seconds: float | None = None) -> str:
+    """A time, by default now, as Batch writes it: seven decimals, less the trailing zeros."""
+    whole, ticks = divmod(time.time_ns() // 100 if seconds is None else round(seconds * 10**7), 10**7)
+    return f"{datetime.fromtimestamp(whole, UTC):%Y-%m-%dT%H:%M:%S}{f'.{ticks:07}'.rstrip('0').rstrip('.')}Z"
+
+
 def parse_time(text: str) -> float:
     moment = datetime.fromisoformat(text)
     return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
@@ -61,11 +68,29 @@ def http_time(seconds: float) -> str:
 
 def parse_duration(text: str) -> float:
     """The seconds in an ISO 8601 duration."""
+    return float(_exact_seconds(text))
+
+
+def normal_duration(text: str) -> str:
+    """A duration as Batch gives it back: `PT3600S` becomes `PT1H`."""
+    minutes, seconds = divmod(_exact_seconds(text), 60)
+    hours, minutes = divmod(minutes, 60)
+    days, hours = divmod(hours, 24)
+    parts = ((hours, "H"), (minutes, "M"), (seconds, "S"))
+    clock = "".join(f"{count.normalize():f}{unit}" for count, unit in parts if count)
+    if not days:
+        return f"PT{clock or '0S'}"
+    return f"P{days}DT{clock}" if clock else f"P{days}D"
+
+
+def _exact_seconds(text: str) -> Decimal:
     match = _DURATION.fullmatch(text)
     if not match:
         raise ValueError(f"{text!r} is not an ISO 8601 duration")
     units = (7 * 86400, 86400, 3600, 60, 1)
-    return sum(float(count or 0) * unit for count, unit in zip(match.groups(), units, strict=True))
+    return sum(
+        (Decimal(count or 0) * unit for count, unit in zip(match.groups(), units, strict=True)), Decimal()
+    )
 
 
 def new_etag() -> str:

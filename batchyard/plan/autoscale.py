@@ -1,11 +1,28 @@
 """The formula by which Batch sizes a pool."""
 
 from datetime import UTC, datetime
+from typing import NamedTuple
 
 from batchyard.spec.stack import PoolSpec
 from batchyard.spec.stack_checks import SCALING_INTERVAL
 
 EVALUATION_INTERVAL = f"PT{SCALING_INTERVAL // 60}M"
+RESIZE_TIMEOUT = "PT15M"
+
+
+class Scaling(NamedTuple):
+    """How Batch sizes a pool: by a formula, or else at fixed numbers of nodes."""
+
+    formula: str | None = None
+    dedicated: int = 0
+    spot: int = 0
+
+
+def scaling_of(pool: PoolSpec, expires: datetime | None) -> Scaling:
+    """An expiring pool has a formula even at a fixed size, since a formula can read the clock."""
+    if expires is not None or not is_fixed(pool):
+        return Scaling(formula(pool, expires))
+    return Scaling(spot=pool.max_nodes) if pool.spot else Scaling(dedicated=pool.max_nodes)
 
 
 def is_fixed(pool: PoolSpec) -> bool:
@@ -27,7 +44,9 @@ def formula(pool: PoolSpec, expires: datetime | None = None) -> str:
     if is_fixed(pool):
         sizing, nodes = [], str(pool.max_nodes)
     if expires:
-        nodes = f'time() < time("{expires.astimezone(UTC):%Y-%m-%dT%H:%M:%SZ}") ? {nodes} : 0'
+        unexpired = f'time() < time("{expires.astimezone(UTC):%Y-%m-%dT%H:%M:%SZ}")'
+        sizing = [_sampling_only_if(unexpired, statement) for statement in sizing]
+        nodes = f"{unexpired} ? {nodes} : 0"
     statements = [
         *sizing,
         f"{target} = {nodes}",
@@ -36,6 +55,15 @@ def formula(pool: PoolSpec, expires: datetime | None = None) -> str:
         "$NodeDeallocationOption = taskcompletion",
     ]
     return ";\n".join(statements) + ";"
+
+
+def _sampling_only_if(condition: str, statement: str) -> str:
+    """The statement, changed to read samples only under the condition.
+
+    A failed read ends the evaluation and leaves the pool's size alone, so an expired pool must read none.
+    """
+    name, _, value = statement.partition(" = ")
+    return f"{name} = {condition} ? ({value}) : 0" if ".GetSample" in value else statement
 
 
 def _demand(pool: PoolSpec) -> list[str]:

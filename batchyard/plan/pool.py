@@ -13,6 +13,14 @@ from batchyard.spec.stack import RUNS_SHARE, PoolSpec, VolumeSpec
 # Existing nodes cannot take new options, so a change here must also change `pool_version`.
 SHARE_OPTIONS = "-o vers=3.0,dir_mode=0777,file_mode=0777,sec=ntlmssp,noperm,nobrl,mfsymlinks"
 
+# BlobFuse's options for caching. With writeback caching the kernel keeps a replaced blob's old size past every
+# timeout, and by default a miss is remembered for two minutes. Direct I/O would cure both, but it breaks mmap.
+# These are part of the version of each pool that mounts a blob volume.
+BLOB_CACHING = (
+    "--disable-writeback-cache=true --attr-timeout=5 --entry-timeout=5 --negative-timeout=0 "
+    "--attr-cache-timeout=5"
+)
+
 START_LOGS = ".batchyard/start-tasks"
 
 _LIVE_KEYS = {"min_nodes", "max_nodes", "idle", "spot", "price_per_hour"}
@@ -118,7 +126,7 @@ def blob_options(pool: PoolSpec, blob_mounts: int) -> str:
     for each GPU.
     """
     disk_mb = 1024 * min(pool.disk_gb, 64 * max(1, pool.gpus or 0))
-    return f"-o allow_other --cache-size-mb={disk_mb // 2 // blob_mounts}"
+    return f"-o allow_other --cache-size-mb={disk_mb // 2 // blob_mounts} {BLOB_CACHING}"
 
 
 def start_command(pool: PoolSpec, registry: Registry | None = None) -> str:

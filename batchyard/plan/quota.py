@@ -1,4 +1,4 @@
-"""Compare what pools may need with a Batch account's core quota."""
+"""Compare what pools may need with a Batch account's quotas."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
@@ -11,11 +11,16 @@ _SPOT, _DEDICATED = "Spot cores", "dedicated cores in all"
 
 @dataclass(frozen=True)
 class Quota:
-    """A Batch account's core quotas. A limit that the account does not set is None, or is missing from the families."""
+    """A Batch account's core quotas. A limit that the account does not set is None."""
 
     dedicated: int | None = None
     spot: int | None = None
     families: Mapping[str, int] = field(default_factory=dict)
+    """Empty if the account has no limits by family."""
+
+    def family_cores(self, family: str) -> int | None:
+        """None if the account does not list the family, which says nothing of what Batch would allow."""
+        return {_plain(name): cores for name, cores in self.families.items()}.get(_plain(family))
 
 
 def shortfalls(pools: Mapping[str, PoolSpec], quota: Quota, account: str) -> Iterator[str]:
@@ -34,9 +39,37 @@ def shortfalls(pools: Mapping[str, PoolSpec], quota: Quota, account: str) -> Ite
         yield (
             f"Quota for the pool {names}: {needed} {what} needed, {available} available. "
             f"{'No node can start, so runs will wait' if starved else 'Some nodes will not start'}. "
-            f"To ask for more, open the Batch account {account} in the Azure portal, "
-            "then Quotas, then Request quota increase."
+            f"{_how_to_ask(account)}"
         )
+
+
+def unlisted_families(pools: Mapping[str, PoolSpec], quota: Quota, account: str) -> Iterator[str]:
+    """A sentence for each pool whose quota cannot be told, because the account does not list its family."""
+    for name, pool in pools.items():
+        by_family = quota.families and pool.max_nodes and not pool.spot
+        if by_family and pool.size and quota.family_cores(pool.size.family) is None:
+            yield (
+                f"Quota for the pool '{name}' is unknown: the account does not list the family "
+                f"'{pool.size.family}', so its nodes may not start. {_how_to_ask(account)}"
+            )
+
+
+def pool_shortfall(present: int, new: int, limit: int | None, account: str) -> str | None:
+    """A sentence if `new` pools do not fit beside those that are `present` in the account."""
+    if limit is None or not new or present + new <= limit:
+        return None
+    beside = f" beside the {present} that it has. A replaced pool is deleted last" if present else ""
+    return (
+        f"Quota for pools: the account may have {limit}, and this update makes {new}{beside}. "
+        f"So `up` will fail when it makes one too many. {_how_to_ask(account)}"
+    )
+
+
+def _how_to_ask(account: str) -> str:
+    return (
+        f"To ask for more, open the Batch account {account} in the Azure portal, "
+        "then Quotas, then Request quota increase."
+    )
 
 
 def _limits(family: str, spot: bool, quota: Quota) -> Iterator[tuple[str, int]]:
@@ -44,9 +77,8 @@ def _limits(family: str, spot: bool, quota: Quota) -> Iterator[tuple[str, int]]:
         if quota.spot is not None:
             yield _SPOT, quota.spot
         return
-    if quota.families:
-        by_name = {_plain(name): cores for name, cores in quota.families.items()}
-        yield f"cores of the family '{family}'", by_name.get(_plain(family), 0)
+    if (cores := quota.family_cores(family)) is not None:
+        yield f"cores of the family '{family}'", cores
     if quota.dedicated is not None:
         yield _DEDICATED, quota.dedicated
 

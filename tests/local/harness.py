@@ -151,6 +151,24 @@ class Azure:
         }
         return self.put(kinds.POOL, operation, **{**definition, **changes})["id"]
 
+    def steady(self, pool="pool"):
+        return eventually(lambda: (found := self.batch.get_pool(pool)).allocation_state == "steady" and found)
+
+    def scale(self, action, pool="pool", **body):
+        """Post `resize`, `stopresize`, `enableautoscale` or the like, and return the reply."""
+        return self.request("POST", "batch", f"pools/{pool}/{action}?api-version=2025-06-01", json=body)
+
+    def autoscale(self, formula):
+        """Give the pool a formula, and return the pool once that has been evaluated."""
+        body = {"autoScaleFormula": formula, "autoScaleEvaluationInterval": "PT5M"}
+        eventually(lambda: self.scale("enableautoscale", **body).ok)
+        return eventually(lambda: (pool := self.batch.get_pool("pool")).auto_scale_run and pool)
+
+    def resize(self, **targets):
+        self.steady()
+        assert self.scale("resize", **targets).status_code == 202
+        return self.steady()
+
     def job(self, job_id="job", pool="pool", **body):
         self.batch.create_job({"id": job_id, "poolInfo": {"poolId": pool}, **body})
 

@@ -47,10 +47,10 @@ def test_expressions(expression, nodes):
     ("formula", "code"),
     [
         ("a = ceil(1)", "AutoScalingFormulaSyntaxError"),
-        ("a = $UsableNodeCount", "AutoScalingFormulaSyntaxError"),
-        ("a = b; b = 1", "AutoScalingFormulaSyntaxError"),
+        ("a = $UsableNodeCount", "AutoScalingFormulaEvaluationError"),
+        ("a = b; b = 1", "AutoScalingFormulaEvaluationError"),
         ("$PendingTasks = 1", "AutoScalingFormulaSyntaxError"),
-        ("$NodeDeallocationOption = retaineddata", "AutoScalingFormulaSyntaxError"),
+        ("$NodeDeallocationOption = retaineddata", "AutoScalingFormulaEvaluationError"),
         ("a = 1\nb = 2", "AutoScalingFormulaSyntaxError"),
         ("a = 1;" * 101, "AutoScalingFormulaSyntaxError"),
         ("a = 1 //" + "x" * 8192, "AutoScalingFormulaSyntaxError"),

@@ -111,12 +111,12 @@ def test_a_node_comes_back_unprompted(azure, inject, kind):
 def test_growth_fails_and_the_error_stays_until_the_next_resize(azure, inject, kind, target, code):
     azure.pool(0)
     inject(kind, pool="pool")
-    azure.pool(operation="update", scaleSettings={"fixedScale": {target: 2}})
+    azure.resize(**{target: 2})
     inject("clear")
     pool = azure.batch.get_pool("pool")
     assert ([error.code for error in pool.resize_errors], pool.allocation_state) == ([code], "steady")
     assert not list(azure.batch.list_nodes("pool"))
-    azure.pool(operation="update", scaleSettings={"fixedScale": {target: 1}})
+    azure.resize(**{target: 1})
     azure.node_in("idle")
     assert not azure.batch.get_pool("pool").resize_errors
 
@@ -124,8 +124,7 @@ def test_growth_fails_and_the_error_stays_until_the_next_resize(azure, inject, k
 def test_a_failing_formula_leaves_the_size_alone(azure, inject):
     azure.pool(scaleSettings=scaled_by("$TargetDedicatedNodes = 0;"))
     inject("formula-error", pool="pool")
-    azure.pool(operation="update", scaleSettings=scaled_by("$TargetDedicatedNodes = 1;"))
-    pool = azure.batch.get_pool("pool")
+    pool = azure.autoscale("$TargetDedicatedNodes = max(1, $PendingTasks.GetSample(1));")
     assert (pool.auto_scale_run.error.code, pool.target_dedicated_nodes) == ("InsufficientSampleData", 0)
     inject("clear")
     azure.node_in("idle")
@@ -135,7 +134,7 @@ def test_nodes_that_failed_to_mount_are_replaced(azure, inject):
     mounts = [azure.share_mount()]
     azure.pool(0, mountConfiguration=mounts)
     inject("mount-failure", pool="pool")
-    azure.pool(1, operation="update", mountConfiguration=mounts)
+    azure.resize(targetDedicatedNodes=1)
     broken = azure.node_in("unusable")
     assert broken.errors[0].code == "MountConfigurationError"
     inject("clear")

@@ -17,8 +17,8 @@ def test_a_pool_scales_up_for_a_multi_instance_task_and_back_to_zero(azure):
         $NodeDeallocationOption = taskcompletion;
     """
     azure.pool(scaleSettings=scaled_by(formula), interNodeCommunication="Enabled")
-    pool = azure.batch.get_pool("pool")
-    assert (pool.current_low_priority_nodes, pool.allocation_state) == (0, "steady")
+    pool = azure.steady()
+    assert pool.current_low_priority_nodes == 0
     assert "$TargetLowPriorityNodes=0" in pool.auto_scale_run.results
     azure.job()
     azure.task("t", "true", multiInstanceSettings={"numberOfInstances": 2, "coordinationCommandLine": "true"})
@@ -33,11 +33,10 @@ def test_a_pool_scales_up_for_a_multi_instance_task_and_back_to_zero(azure):
 def test_a_formula_that_lacks_samples_leaves_the_size_alone(azure):
     azure.pool(1)
     formula = "$TargetDedicatedNodes = max($PendingTasks.GetSample(TimeInterval_Hour * 24));"
-    azure.pool(operation="update", scaleSettings=scaled_by(formula))
-    pool = azure.batch.get_pool("pool")
+    pool = azure.autoscale(formula)
     assert (pool.auto_scale_run.error.code, pool.target_dedicated_nodes) == ("InsufficientSampleData", 1)
     run = azure.batch.evaluate_pool_auto_scale("pool", {"autoScaleFormula": "$TargetDedicatedNodes = 2 + 1"})
-    assert run.results == "$TargetDedicatedNodes=3;$NodeDeallocationOption=requeue"
+    assert run.results == "$TargetDedicatedNodes=3;$TargetLowPriorityNodes=0;$NodeDeallocationOption=requeue"
     assert azure.batch.get_pool("pool").target_dedicated_nodes == 1
 
 
@@ -50,7 +49,7 @@ def test_what_shrinking_does_to_a_running_task(azure, option, state):
     azure.task("t", SLEEP)
     [pid] = azure.printed_pids("t")
     formula = f"$TargetDedicatedNodes = 0; $NodeDeallocationOption = {option}"
-    azure.pool(operation="update", scaleSettings=scaled_by(formula))
+    azure.autoscale(formula)
     azure.task_in(state, "t")
     assert alive(pid) == (state == "running")
     if state == "running":
@@ -125,12 +124,14 @@ def test_a_blob_mount_by_identity_needs_the_role(azure):
     assert azure.output("t") == "content"
 
 
-def test_some_properties_change_only_at_zero_nodes(azure):
+def test_a_pool_is_put_again_only_at_zero_nodes(azure):
     azure.pool(1)
-    with pytest.raises(ApiError, match="PropertyCannotBeUpdated"):
+    azure.steady()
+    with pytest.raises(ApiError, match=r"PropertyCannotBeUpdated.*taskSlotsPerNode"):
         azure.pool(1, operation="update", taskSlotsPerNode=2)
-    azure.pool(0, operation="update")
-    eventually(lambda: not list(azure.batch.list_nodes("pool")))
+    with pytest.raises(ApiError, match="PropertyCannotBeUpdated"):
+        azure.pool(2, operation="update")
+    azure.resize(targetDedicatedNodes=0)
     azure.pool(0, operation="update", taskSlotsPerNode=2)
     assert azure.batch.get_pool("pool").task_slots_per_node == 2
 

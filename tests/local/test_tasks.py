@@ -131,7 +131,7 @@ def test_task_files(azure, batch):
         azure.output("t", "nothing")
     with refused(400, "InvalidUri"):
         azure.output("t", "wd/out/x")
-    with refused(409, "TaskFilesUnavailable"):
+    with refused(409, "OperationInvalidForCurrentState"):
         azure.output("queued")
 
 

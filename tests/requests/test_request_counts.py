@@ -63,7 +63,7 @@ def test_a_waiting_run_says_that_the_pool_is_scaling_up_and_when(shared):
 def test_an_unchanged_preview_only_looks_for_what_an_interrupted_command_left(shared):
     with counting(shared) as counts:
         shared.pulumi("preview", "--expect-no-changes")
-    assert (counts["batch"], counts["file"], counts["blob"]) == (1, 1, 0)
+    assert (counts["batch"], counts["file"], counts["blob"]) == (2, 1, 0)  # jobs, pools and the connection
 
 
 @pytest.mark.parametrize("trials", [100, 2000])

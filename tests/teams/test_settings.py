@@ -116,7 +116,9 @@ def test_quota_is_compared_by_family_and_spot_has_its_own():
         "a100": pool("NC24ads_A100_v4"),
         "cheap": pool("NC8as_T4_v3", spot=True),
     }
-    a100, spot = shortfalls(pools, Quota(100, 10, {"standardNCASv3_T4Family": 8}), "gpus")
+    a100, spot = shortfalls(
+        pools, Quota(100, 10, {"standardNCASv3_T4Family": 8, "standardNCADSA100v4Family": 0}), "gpus"
+    )
     assert "48 cores of the family 'StandardNCADSA100v4Family' needed, 0 available. No node can start" in a100
     assert "16 Spot cores needed, 10 available. Some nodes" in spot
     assert "Request quota increase" in spot

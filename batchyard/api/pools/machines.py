@@ -9,9 +9,10 @@ from datetime import datetime
 from batchyard.api.views import NodeInfo, PoolInfo
 from batchyard.cloud.clients import Clients
 from batchyard.cloud.jobs.run_job import run_of
+from batchyard.cloud.jobs.scaling import stall_of
 from batchyard.cloud.parallel import each
 from batchyard.cloud.records.models import now
-from batchyard.cloud.services.batch_json import Json, state_of, time_of
+from batchyard.cloud.services.batch_json import Json, allocation_of, node_counts, state_of, time_of
 from batchyard.plan.pool import START_LOGS
 from batchyard.spec.fields import format_duration
 
@@ -24,6 +25,9 @@ class PoolState:
     """Only the errors that still keep the pool from its target."""
     formula_error: str | None
     evaluated_at: datetime | None
+    stall: str | None = None
+    """How Batch has stopped scaling the pool, if it has."""
+    has_formula: bool = True
 
 
 class Machines:
@@ -48,7 +52,7 @@ class Machines:
         batch, prefix = clients.batch, clients.connection.endpoints.prefix
         ids = [None, *(link.id for link in links.values())]
         pools, *nodes = each(lambda pool_id: batch.nodes(pool_id) if pool_id else batch.pools(prefix), ids)
-        found = {pool["id"].lower(): pool for pool in pools}
+        found = {pool["id"].lower(): pool for pool in pools if state_of(pool) != "deleting"}
         return {
             name: _pool(
                 clients, name, found.get(links[name].id.lower()), [_node(clients, name, n) for n in own]
@@ -59,20 +63,18 @@ class Machines:
 
 def _pool(clients: Clients, name: str, pool: Json | None, nodes: list[NodeInfo]) -> PoolState:
     link, facts = clients.connection.pools[name], pool or {"allocationState": "missing"}
-    target, current = (
-        sum(facts.get(f"{which}{kind}Nodes", 0) for kind in ("Dedicated", "LowPriority"))
-        for which in ("target", "current")
-    )
+    target, current = sum(node_counts(facts, "target")), sum(node_counts(facts, "current"))
     resize = [_error(error) for error in facts.get("resizeErrors", [])]
     evaluation = facts.get("autoScaleRun", {})
-    failed = evaluation.get("error")
+    failed = _error(evaluation["error"]) if evaluation.get("error") else None
+    stall = stall_of(facts, now())
     age = format_duration(
         (now() - (time_of(facts.get("allocationStateTransitionTime")) or now())).total_seconds()
     )
     errors = resize if current < target else [f"{age} ago, and no obstacle now: {error}" for error in resize]
     errors = [
         *errors,
-        *([_error(failed)] if failed else []),
+        *filter(None, [failed, stall and f"{stall}. Run `pulumi up`."]),
         *(error for node in nodes for error in node.errors),
     ]
     spec = link.spec
@@ -84,16 +86,15 @@ def _pool(clients: Clients, name: str, pool: Json | None, nodes: list[NodeInfo])
         min_nodes=spec.min_nodes,
         max_nodes=spec.max_nodes,
         target_nodes=target,
-        allocation_state=facts.get("allocationState", "").lower(),
+        allocation_state=allocation_of(facts),
         nodes=dict(Counter(node.state for node in nodes)),
         errors=list(dict.fromkeys(errors))
         if pool
         else ["the pool is gone. Run `pulumi refresh` and `pulumi up`."],
     )
     blocking = resize if current < target else []
-    return PoolState(
-        info, nodes, blocking, _error(failed) if failed else None, time_of(evaluation.get("timestamp"))
-    )
+    evaluated_at = time_of(evaluation.get("timestamp"))
+    return PoolState(info, nodes, blocking, failed, evaluated_at, stall, bool(facts.get("enableAutoScale")))
 
 
 def start_logs(clients: Clients, pool_id: str) -> dict[str, str]:

@@ -52,7 +52,10 @@ def _broken_nodes(pool: PoolState) -> Diagnosis | None:
             )
             return Diagnosis("start_task_failed", f"the start task of pool '{name}' failed", evidence, step)
         if node.state == "unusable" and "mount" in " ".join(node.errors).lower():
-            step = "Check that the pool's volumes exist and that nodes can reach them, then `pulumi refresh` and `up`."
+            step = (
+                "Check that the pool's volumes exist and that nodes can reach them, then `pulumi refresh` and `up`. "
+                "After rotating the storage key, raise the pool's revision."
+            )
             return Diagnosis(
                 "mount_failed", f"a node of pool '{name}' could not mount a volume", evidence, step
             )
@@ -64,19 +67,29 @@ def _broken_nodes(pool: PoolState) -> Diagnosis | None:
 
 def _failed_growth(pool: PoolState, context: str) -> Diagnosis | None:
     info, errors = pool.info, pool.resize_errors
+    if pool.stall:
+        step = "Run `pulumi up`, which sends the formula again."
+        evidence = [pool.stall, *errors, context]
+        return Diagnosis("formula_error", f"autoscale is stuck in pool '{info.name}'", evidence, step)
+    # A formula asks for its nodes at each evaluation. Nothing repeats the resize of a pool with a fixed size.
+    retry = "Wait, as Batch keeps trying" if pool.has_formula else "Run `pulumi up` to try again"
     if any("quota" in error.lower() for error in errors):
         size = find_size(info.vm_size)
         which = "Spot cores" if info.spot else f"cores of {size.family if size else 'its family'}"
         need = [f"it needs {info.target_nodes * size.vcpus} {which}"] if size else []
         step = f"Ask for more {which}: in the portal, open the Batch account, then Quotas."
+        step += "" if pool.has_formula else " Then run `pulumi up`."
         return Diagnosis(
             "quota", f"the Batch account lacks quota for pool '{info.name}'", [*errors, context, *need], step
         )
+    if errors and all(error.startswith("ResizeStopped") for error in errors):
+        summary = f"a resize of pool '{info.name}' was stopped"
+        return Diagnosis("resize_stopped", summary, [*errors, context], f"{retry}.")
     if errors:
-        step = "Wait, as Batch keeps trying, or choose another vm_size or region."
+        step = f"{retry}, or choose another vm_size or region."
         return Diagnosis("no_capacity", f"Azure has no {info.vm_size} to give now", [*errors, context], step)
     if pool.formula_error:
-        step = "A lack of samples passes by itself. Otherwise `pulumi refresh` and `pulumi up` restore the formula."
+        step = "A lack of samples passes by itself. Otherwise run `pulumi up`, which sends the formula again."
         return Diagnosis(
             "formula_error", f"the autoscale formula of pool '{info.name}' fails", [pool.formula_error], step
         )

@@ -107,7 +107,7 @@ def _hold_up(seen: Evidence) -> Cause | None:
     if seen.needs_moving:
         return Cause.MOVING
     job = seen.job or {}
-    if state_of(job) == "disabled":
+    if state_of(job) in ("disabling", "disabled"):
         return Cause.DISABLED
     is_whole = is_closed(job) if seen.record.has_many_tasks else bool(seen.batch_tasks)
     return None if is_whole else Cause.UNSUBMITTED

@@ -7,7 +7,9 @@ from azure.core.exceptions import (
     ServiceRequestError,
     ServiceResponseError,
 )
+from azure.core.rest import HttpResponse
 
+from batchyard.cloud.services.batch_json import error_details
 from batchyard.errors import BatchyardError
 from batchyard.local.control import LocalCloudError
 
@@ -55,4 +57,14 @@ def _explain_azure(error: AzureError) -> str:
         return (
             "the Batch account has reached its quota of active jobs. Wait for runs to end, or ask for more."
         )
-    return f"Azure answered {status_of(error)} {code_of(error)}: {first_line}"
+    return f"Azure answered {status_of(error)} {code_of(error)}: {first_line} {_batch_details(error)}".strip()
+
+
+def _batch_details(error: AzureError) -> str:
+    response = error.response if isinstance(error, HttpResponseError) else None
+    if not isinstance(response, HttpResponse) or "odata" not in (response.content_type or ""):
+        return ""
+    try:
+        return error_details(response.json())
+    except ValueError:
+        return ""

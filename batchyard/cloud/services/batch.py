@@ -15,7 +15,7 @@ from pydantic_core import to_json
 
 from batchyard.cloud.parallel import each, wait_until
 from batchyard.cloud.services.azure_errors import TaskRefused, code_of, status_of
-from batchyard.cloud.services.batch_json import ENDED, Json, state_of
+from batchyard.cloud.services.batch_json import ENDED, Json, error_details, state_of
 from batchyard.cloud.services.route import Route
 
 API_VERSION = "2026-10-01"
@@ -64,6 +64,26 @@ class Batch:
 
     def pools(self, prefix: str) -> list[Json]:
         return list(self._list("/pools", {"$filter": f"startswith(id,'{prefix}')"}))
+
+    def pool_ids(self) -> list[str]:
+        """The ids of all pools in the account, whoever made them."""
+        return [pool["id"] for pool in self._list("/pools", {"$select": "id"})]
+
+    def pool(self, pool_id: str) -> Json | None:
+        return self._get(f"/pools/{pool_id}")
+
+    def scale_pool(self, pool_id: str, action: str, body: Json | None = None) -> bool:
+        """False if the pool's state does not allow the action now. Batch does not document the codes for that.
+
+        A second `enableautoscale` within 30 seconds gets a 503, which the retry policy waits out.
+        """
+        try:
+            self.call("POST", f"/pools/{pool_id}/{action}", body)
+        except HttpResponseError as error:
+            if status_of(error) == 409:
+                return False
+            raise
+        return True
 
     def nodes(self, pool_id: str) -> list[Json]:
         return list(self._list(f"/pools/{pool_id}/nodes", {}))
@@ -133,6 +153,7 @@ class Batch:
                     waiting.pop(result["taskId"], None)
                 elif status == "clienterror":
                     why = error.get("message", {}).get("value", "").partition("\n")[0]
+                    why = f"{why} {error_details(error)}".strip()
                     raise TaskRefused(
                         f"Batch refused the task {result['taskId']}: {error.get('code')}: {why}"
                     )

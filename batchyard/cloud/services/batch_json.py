@@ -1,7 +1,7 @@
 """Read Batch's replies. The service's letter case varies, so nothing here depends on it."""
 
 from datetime import datetime
-from typing import Any
+from typing import Any, Literal
 
 Json = dict[str, Any]
 
@@ -10,6 +10,20 @@ ENDED = ("terminating", "completed", "deleting")
 
 def state_of(item: Json) -> str:
     return item.get("state", "").lower()
+
+
+def allocation_of(pool: Json) -> str:
+    return pool.get("allocationState", "").lower()
+
+
+def node_counts(pool: Json, which: Literal["target", "current"]) -> tuple[int, int]:
+    """The pool's dedicated nodes, and its Spot nodes."""
+    return pool.get(f"{which}DedicatedNodes", 0), pool.get(f"{which}LowPriorityNodes", 0)
+
+
+def error_details(error: Json) -> str:
+    """The property and the reason of a refusal. Batch's message is generic, and only `values` has these."""
+    return "; ".join(f"{item.get('key')}: {item.get('value')}" for item in error.get("values") or [])
 
 
 def metadata_of(job: Json) -> dict[str, str]:

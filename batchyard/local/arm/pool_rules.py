@@ -44,7 +44,7 @@ _MAX_START_TASK = 32_768
 def check_pool(pool: Json, registry: Registry) -> None:
     _check_size(pool)
     _check_image(pool.get("deploymentConfiguration", {}).get("virtualMachineConfiguration"))
-    _check_scaling(pool.get("scaleSettings", {}))
+    check_scaling(pool.get("scaleSettings", {}))
     _check_start_task(pool.get("startTask"))
     _check_mounts(pool)
     check_pool_network(pool, registry)
@@ -58,10 +58,12 @@ def check_pool(pool: Json, registry: Registry) -> None:
 
 
 def check_pool_update(old: Json, new: Json, nodes: int) -> None:
-    for name in ZERO_NODE_PROPERTIES:
-        if nodes and old.get(name) != new.get(name):
-            message = f"The property {name} cannot be updated while the pool has nodes."
-            raise ApiError(400, "PropertyCannotBeUpdated", message)
+    """Azure has refused a PUT over properties that had not changed, so here none passes while there are nodes."""
+    if nodes:
+        changed = (name for name in ZERO_NODE_PROPERTIES if old.get(name) != new.get(name))
+        name = next(changed, "deploymentConfiguration")
+        message = f"The property {name} cannot be updated while the pool has nodes."
+        raise ApiError(400, "PropertyCannotBeUpdated", message)
 
 
 def pool_identities(pool: Json) -> list[str]:
@@ -107,7 +109,7 @@ def _check_image(machine: Json | None) -> None:
         raise invalid_value("nodeAgentSkuId", f"{image} needs {_AGENTS[image]}")
 
 
-def _check_scaling(settings: Json) -> None:
+def check_scaling(settings: Json) -> None:
     if len(settings) > 1:
         raise invalid_value("scaleSettings", "fixedScale and autoScale exclude each other")
     if auto := settings.get("autoScale"):

@@ -35,6 +35,7 @@ class Situation:
     target_dedicated: int = 0
     target_low_priority: int = 0
     current: Mapping[str, float] = field(default_factory=dict)  # Metrics read without `GetSample`.
+    samples_lost: bool = False  # Every read of samples fails.
 
 
 @dataclass(frozen=True)
@@ -77,7 +78,7 @@ class _Evaluator:
         dedicated, low_priority, option = (self._read(name) for name in WRITABLE)
         if not isinstance(option, str) or option not in DEALLOCATION_OPTIONS:
             raise FormulaError(f"{show(option)} is not a node deallocation option")
-        shown = {"$TargetDedicatedNodes": dedicated, "$NodeDeallocationOption": option, **self._assigned}
+        shown = dict(zip(WRITABLE, (dedicated, low_priority, option), strict=True)) | self._assigned
         results = ";".join(f"{name}={show(value)}" for name, value in shown.items())
         return Decision(_node_count(dedicated), _node_count(low_priority), option, results)
 
@@ -131,6 +132,10 @@ class _Evaluator:
 
     def _method(self, metric: str, name: str, arguments: list[Value]) -> Value:
         samples, now = self._situation.samples, self._situation.now
+        if self._situation.samples_lost:
+            raise FormulaError(
+                f"The formula could not be evaluated: no samples of ${metric}", "InsufficientSampleData"
+            )
         match name, arguments:
             case "GetSamplePeriod", []:
                 return Interval(PERIOD)

@@ -121,7 +121,7 @@ class _Parser:
                 raise self._error(f"Unknown function {text}")
             return Expression("call", text, self._arguments())
         if form == "name" and text not in self._defined:
-            raise self._error(f"Undefined variable {text}")
+            raise FormulaError(f"{self._place()}: Undefined symbol: {text}")
         if form not in ("name", "number", "string"):
             raise self._error(f"Unexpected {text or 'end of formula'}")
         self._at += 1
@@ -152,6 +152,9 @@ class _Parser:
             raise self._error(f"Expected {symbol} but found {self._peek() or 'the end of the formula'}")
 
     def _error(self, message: str) -> FormulaError:
+        return _refusal(f"{self._place()}: {message}")
+
+    def _place(self) -> str:
         offset = self._tokens[self._at].start() if self._peek() else len(self._formula)
         lines = self._formula[:offset].split("\n")
-        return _refusal(f"Line {len(lines)}, Col {len(lines[-1]) + 1}: {message}")
+        return f"Line {len(lines)}, Col {len(lines[-1]) + 1}"

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ..folders import make_under, remove_tree
-from ..wire import FOREVER, Json, iso_time, parse_duration
+from ..wire import FOREVER, Json, batch_time, parse_duration
 from .model import Job, Node
 from .processes import Family
 
@@ -28,7 +28,7 @@ class Outcome:
         """The fields that every kind of execution information has in common."""
         fields = {"exitCode": self.exit_code, "failureInfo": self.failure}
         known = {name: value for name, value in fields.items() if value is not None}
-        return {"endTime": iso_time(), "result": "failure" if self.failure else "success", **known}
+        return {"endTime": batch_time(), "result": "failure" if self.failure else "success", **known}
 
 
 def failed(code: str, message: str, detail: str, exit_code: int | None = None) -> Outcome:

@@ -9,14 +9,31 @@ from ..arm.roles import allows, missing_role
 from ..web import read_body
 from ..wire import ApiError, not_implemented
 from .call import CONTENT_TYPE, Call
-from .operations import ROUTES, Operation, error_body
+from .errors import error_reply
+from .operations import ROUTES, Operation
 from .service import BatchService
 
 _MAX_BODY = (1 << 20) - 1
+_HEADERS = {"DataServiceVersion": "3.0"}
 _ROUTES = [(compile_path(f"/{template}")[0], methods) for template, methods in ROUTES.items()]
 
 
 async def handle(service: BatchService, request: Request, name: str, path: str) -> Response:
+    try:
+        response = await _answer(service, request, name, path)
+    except ApiError as error:
+        for value in list(error.values):
+            if value["key"] == "QueryParameterName":
+                given = request.query_params.get(value["value"], "")
+                error.values.insert(1, {"key": "QueryParameterValue", "value": given})
+        if error.code == "RequestBodyTooLarge":
+            error.values.append({"key": "MaxLimit", "value": str(_MAX_BODY + 1)})
+        raise
+    response.headers.update(_HEADERS)
+    return response
+
+
+async def _answer(service: BatchService, request: Request, name: str, path: str) -> Response:
     content = await read_body(request, _MAX_BODY)
     registry = service.machine.registry
     resource = registry.batch_account(name)
@@ -49,5 +66,5 @@ def _authorize(registry: Registry, account: Resource, method: str, path: str) ->
 
 def render_error(error: ApiError) -> Response:
     if error.status == 304:
-        return Response(None, 304)
-    return JSONResponse(error_body(error), error.status, media_type=CONTENT_TYPE)
+        return Response(None, 304, _HEADERS)
+    return JSONResponse(error_reply(error), error.status, _HEADERS, media_type=CONTENT_TYPE)

@@ -4,7 +4,7 @@ import asyncio
 import logging
 from pathlib import Path
 
-from ..wire import Json, iso_time
+from ..wire import Json, batch_time
 from . import agent, jobs, queue
 from .agent import Outcome
 from .model import Node, Stop, Task
@@ -49,7 +49,7 @@ class RunningAttempt:
             self._begin()
 
     def _begin(self) -> None:
-        now = iso_time()
+        now = batch_time()
         common = {"state": "running", "startTime": now, "stateTransitionTime": now}
         others = enumerate(self.nodes[1:], 1)
         if subtasks := [
@@ -159,7 +159,7 @@ class RunningAttempt:
         if outcome is None:
             requeue(task, counted=ran)
         elif outcome.retriable and agent.may_retry(retries, limit) and not terminated:
-            queue.set_state(task, "active", {"retryCount": retries + 1, "lastRetryTime": iso_time()})
+            queue.set_state(task, "active", {"retryCount": retries + 1, "lastRetryTime": batch_time()})
         else:
             queue.set_state(task, "completed", outcome.report())
 
@@ -185,10 +185,10 @@ class RunningAttempt:
 
 def requeue(task: Task, counted: bool = True) -> None:
     """Queue a task again without using up one of its retries."""
-    report = {"requeueCount": task.info["requeueCount"] + 1, "lastRequeueTime": iso_time()}
+    report = {"requeueCount": task.info["requeueCount"] + 1, "lastRequeueTime": batch_time()}
     queue.set_state(task, "active", report if counted else None)
 
 
 def _complete_subtask(subtask: Json, outcome: Outcome) -> None:
     subtask.update(previousState="running", previousStateTransitionTime=subtask["stateTransitionTime"])
-    subtask.update(state="completed", stateTransitionTime=iso_time(), **outcome.report())
+    subtask.update(state="completed", stateTransitionTime=batch_time(), **outcome.report())

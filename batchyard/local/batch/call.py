@@ -17,6 +17,7 @@ from .schema import Rule
 T = TypeVar("T")
 
 CONTENT_TYPE = "application/json;odata=minimalmetadata"
+ENTITIES = "Microsoft.Azure.Batch.Protocol.Entities"
 _PAGE = 1000
 
 
@@ -31,6 +32,10 @@ class Call:
 
     def body(self, rule: Rule) -> Json:
         return rule(parse_json(self.content), "")
+
+    @property
+    def url(self) -> str:
+        return f"{self.base}/{quote(self.path)}"
 
     @property
     def job(self) -> Job:
@@ -64,7 +69,7 @@ class Call:
             )
 
     def done(self, status: int, record: Record, location: str | None = None) -> Response:
-        url = location or f"{self.base}/{quote(self.path)}"
+        url = location or self.url
         headers = {**_version(record.doc), "DataServiceId": url, **({"Location": url} if location else {})}
         return Response(None, status, headers)
 
@@ -92,7 +97,7 @@ class Call:
                 continue
             if len(body["value"]) == int(size):
                 following = urlencode({**query, "$skiptoken": key}, quote_via=quote, safe="$")
-                body["odata.nextLink"] = f"{self.base}/{quote(self.path)}?{following}"
+                body["odata.nextLink"] = f"{self.url}?{following}"
                 break
             body["value"].append(self._select(document))
         return self.answer(entity, body)

@@ -4,19 +4,21 @@ import asyncio
 import time
 
 from ..folders import remove_tree
-from ..wire import FOREVER, ApiError, Json, invalid_value, iso_time, missing_property, parse_time
+from ..wire import FOREVER, ApiError, Json, batch_time, invalid_value, missing_property, parse_time
 from . import agent, queue
 from .model import Account, Job, Task, new_doc
 from .preparation import release
 
 ACTIVE_JOB_QUOTA = 1000
 
+_DISABLING_SECONDS = 30
 _CONFLICTS = {
     "deleting": ("JobBeingDeleted", "The specified job has been marked for deletion."),
     "terminating": ("JobBeingTerminated", "The specified job is being terminated."),
     "completed": ("JobCompleted", "The specified job is already in a completed state."),
 }
 _NO_CONSTRAINTS = {"maxWallClockTime": FOREVER, "maxTaskRetryCount": 0}
+DEFAULT_USER = {"autoUser": {"scope": "pool", "elevationLevel": "nonadmin"}}
 
 
 def require_open(job: Job) -> None:
@@ -43,7 +45,7 @@ def create(account: Account, body: Json) -> Job:
         **body,
         **new_doc("active"),
         "constraints": {**_NO_CONSTRAINTS, **body.get("constraints", {})},
-        "executionInfo": {"startTime": iso_time(), "poolId": body["poolInfo"]["poolId"]},
+        "executionInfo": {"startTime": batch_time(), "poolId": body["poolInfo"]["poolId"]},
     }
     job = attach(account, doc)
     job.save()
@@ -54,11 +56,23 @@ def create(account: Account, body: Json) -> Job:
 def _default_special_tasks(body: Json) -> None:
     if preparation := body.get("jobPreparationTask"):
         defaults = {"id": "jobpreparation", "waitForSuccess": True, "rerunOnNodeRebootAfterSuccess": True}
-        body["jobPreparationTask"] = {**defaults, **preparation}
+        limits = {**_NO_CONSTRAINTS, "retentionTime": "P7D", **preparation.get("constraints", {})}
+        body["jobPreparationTask"] = {
+            **defaults,
+            "userIdentity": DEFAULT_USER,
+            **preparation,
+            "constraints": limits,
+        }
     if "jobReleaseTask" in body:
         if not preparation:
             raise missing_property("jobPreparationTask")
-        body["jobReleaseTask"].setdefault("id", "jobrelease")
+        limits = {"maxWallClockTime": "PT15M", "retentionTime": "P7D"}
+        body["jobReleaseTask"] = {
+            "id": "jobrelease",
+            "userIdentity": DEFAULT_USER,
+            **limits,
+            **body["jobReleaseTask"],
+        }
         if body["jobReleaseTask"]["id"].lower() == body["jobPreparationTask"]["id"].lower():
             raise invalid_value("jobReleaseTask.id", "it is the id of the preparation task")
 
@@ -116,8 +130,6 @@ def disable(job: Job, tasks: str) -> None:
 
 def enable(job: Job) -> None:
     require_open(job)
-    if job.state == "disabling":
-        raise ApiError(409, "OperationInvalidForCurrentState", "The job is still being disabled.")
     _move(job, "active")
 
 
@@ -143,16 +155,20 @@ def _move(job: Job, state: str) -> None:
 
 
 async def _finish_transition(job: Job) -> None:
-    """Finish the job's change of state. It may be deleted meanwhile, so check after each wait."""
-    while job.attempts:
+    """Finish the job's change of state. It may be enabled or deleted meanwhile, so check after each wait."""
+    if job.state == "disabling":
+        await asyncio.sleep(job.account.machine.real_seconds(_DISABLING_SECONDS))
+    while job.attempts and job.state != "active":
         await asyncio.wait([attempt.finished for attempt in job.attempts])
+    if job.state == "active":
+        return
     if job.state == "disabling":
         job.move_to("disabled")
         return
     await release(job)
     job.account.open_jobs.pop(job, None)
     if job.state == "terminating":
-        job.doc["executionInfo"]["endTime"] = iso_time()
+        job.doc["executionInfo"]["endTime"] = batch_time()
         job.move_to("completed")
         return
     for node in [node for pool in job.account.pools.values() for node in pool.nodes.values()]:

@@ -41,6 +41,10 @@ class Machine:
         self._image: asyncio.Task[dict[str, str]] | None = None
         self._background: set[asyncio.Task[Any]] = set()
 
+    def real_seconds(self, on_azure: float) -> float:
+        """How long a step takes here that takes this long on Azure. However slow the clock, it is at most a second."""
+        return min(1.0, on_azure / self.speed)
+
     def sign(self, text: str) -> str:
         """A signature that shows that `text` came from this server."""
         return hmac.new(self._token.encode(), text.encode(), hashlib.sha256).hexdigest()

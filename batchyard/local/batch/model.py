@@ -1,6 +1,7 @@
 """Jobs, tasks, pools and nodes. Each has a `doc`: what Batch answers about it, and what is stored."""
 
 import asyncio
+import math
 from collections import Counter, OrderedDict, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -8,7 +9,7 @@ from pathlib import Path
 from typing import Any, ClassVar, Literal, NamedTuple, Protocol
 
 from ..autoscale.samples import Samples
-from ..wire import Json, iso_time, new_etag
+from ..wire import Json, batch_time, new_etag
 from .machine import Machine
 from .processes import Family
 
@@ -85,20 +86,21 @@ class Record:
         self.account.machine.store.delete(self.KIND, self.store_key)
 
     def touch(self) -> None:
-        self.doc.update(eTag=new_etag(), lastModified=iso_time())
+        self.doc.update(eTag=new_etag(), lastModified=batch_time())
         self.save()
 
     def move_to(self, state: str) -> None:
         if state != self.state:
-            if self.KIND in ("job", "task"):
+            # A job's `previousState` skips the states that it only passes through.
+            if self.KIND in ("job", "task") and self.state not in ("disabling", "terminating"):
                 self.doc["previousState"] = self.state
                 self.doc["previousStateTransitionTime"] = self.doc["stateTransitionTime"]
-            self.doc.update(state=state, stateTransitionTime=iso_time())
+            self.doc.update(state=state, stateTransitionTime=batch_time())
         self.save()
 
 
 def new_doc(state: str) -> Json:
-    now = iso_time()
+    now = batch_time()
     return {
         "eTag": new_etag(),
         "creationTime": now,
@@ -170,6 +172,8 @@ class Pool(Record):
     clock: float = 0.0  # Simulated seconds since this server loaded the pool.
     evaluated: float = 0.0  # The value of `clock` when the autoscale formula last ran.
     ticker: asyncio.Task[None] | None = None
+    allocation: asyncio.Task[None] | None = None  # A resize, or the stopping of one, that is under way.
+    enabled_at: float = -math.inf  # When autoscale was last enabled, by `time.monotonic`.
     faults: set[str] = field(default_factory=set)  # The kinds of injected fault that apply now.
 
     @property

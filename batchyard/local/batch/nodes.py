@@ -5,18 +5,19 @@ import secrets
 
 from ..arm.pool_network import network_error
 from ..folders import make_under, remove_tree
-from ..wire import Json, iso_time
+from ..wire import Json, batch_time
 from . import agent
 from .model import Node, Pool
 from .mounts import mount_all
 
 _BOOT_SECONDS = 0.05
+_AGENT_VERSION = "1.12.0"
 _DIRECTORIES = ("applications", "fsmounts", "shared", "startup", "volatile", "workitems")
 
 
 def add_node(pool: Pool, dedicated: bool) -> None:
     node_id = f"tvmps_{secrets.token_hex(32)}_{'d' if dedicated else 'p'}"
-    now = iso_time()
+    now = batch_time()
     doc = {
         "id": node_id,
         "state": "creating",
@@ -49,15 +50,15 @@ def boot(node: Node) -> None:
 async def _boot(node: Node) -> None:
     machine = node.account.machine
     image = await machine.image()
-    await asyncio.sleep(_BOOT_SECONDS)
-    note_allocation(node.pool, arriving=node)
     node.move_to("starting")
+    await asyncio.sleep(_BOOT_SECONDS)
     for name in _DIRECTORIES:
         make_under(machine.nodes_root, f"{node.root.name}/{name}")
     node.environment = {**image, **_variables(node)}
-    node.doc["lastBootTime"] = iso_time()
     node.doc.pop("errors", None)
     cut_off = network_error(node.pool.definition, machine.registry)
+    node.doc["lastBootTime"] = batch_time()
+    node.doc["nodeAgentInfo"] = {"version": _AGENT_VERSION, "lastUpdateTime": node.doc["lastBootTime"]}
     if errors := [cut_off] if cut_off else mount_all(node):
         node.doc["errors"] = errors
         node.move_to("unusable")
@@ -101,7 +102,7 @@ async def _run_start_task(node: Node, task: Json) -> bool:
     while True:
         info = node.doc["startTaskInfo"] = {
             "state": "running",
-            "startTime": iso_time(),
+            "startTime": batch_time(),
             "retryCount": retries,
         }
         folder = await agent.fresh_directory(node, "startup")
@@ -128,6 +129,15 @@ def remove_node(node: Node, option: str) -> asyncio.Task[None]:
     return node.departure
 
 
+def keep_node(node: Node) -> None:
+    """Call off the removal of a node that is still waiting for its tasks."""
+    if node.departure and any(not attempt.ending for attempt in node.attempts):
+        node.departure.cancel()
+        node.departure = None
+        node.move_to("running")
+        node.account.wakeup.set()
+
+
 async def wipe(node: Node) -> None:
     """Once the node's tasks have ended, kill whatever else runs there and delete its disk."""
     while node.attempts:
@@ -149,10 +159,16 @@ async def _leave(node: Node) -> None:
     note_allocation(node.pool)
 
 
-def note_allocation(pool: Pool, arriving: Node | None = None) -> None:
-    """A pool is resizing for as long as nodes are being created or are leaving."""
-    moving = (node for node in pool.nodes.values() if node.state in ("creating", "leavingpool"))
-    state = "resizing" if any(node is not arriving for node in moving) else "steady"
+def note_allocation(pool: Pool) -> None:
+    """A pool is steady once nodes are neither being allocated nor leaving. Its new nodes may not have booted."""
+    moving = pool.allocation is not None or any(node.departure for node in pool.nodes.values())
+    if not moving and pool.state == "active":
+        set_allocation(pool, "steady")
+    elif pool.doc.get("allocationState") != "stopping":
+        set_allocation(pool, "resizing")
+
+
+def set_allocation(pool: Pool, state: str) -> None:
     if pool.doc.get("allocationState") != state:
-        pool.doc.update(allocationState=state, allocationStateTransitionTime=iso_time())
+        pool.doc.update(allocationState=state, allocationStateTransitionTime=batch_time())
         pool.save()

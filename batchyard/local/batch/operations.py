@@ -6,12 +6,11 @@ from functools import partial
 
 from starlette.responses import Response
 
-from ..arm.pool_rules import check_formula
-from ..wire import ApiError, Json, iso_time
-from . import catalog, files, jobs, schema, tasks, users, views
+from ..wire import ApiError, Json
+from . import catalog, files, jobs, resizing, schema, tasks, users, views
 from .call import Call
+from .errors import error_body
 from .model import Job, Task
-from .scaling import try_formula
 
 Operation = Callable[[Call], Response | Awaitable[Response]]
 
@@ -32,14 +31,6 @@ _VISIT_FILTERS = (
 )
 
 
-def error_body(error: ApiError) -> Json:
-    body: Json = {
-        "code": error.code,
-        "message": {"lang": "en-US", "value": f"{error.message}\nTime:{iso_time()}"},
-    }
-    return {**body, "values": error.values} if error.values else body
-
-
 def _job(call: Call) -> Job:
     call.check_conditions(call.job)
     return call.job
@@ -52,7 +43,7 @@ def _task(call: Call) -> Task:
 
 def _create_job(call: Call) -> Response:
     job = jobs.create(call.account, call.body(schema.JOB))
-    return call.done(201, job, f"{call.base}/jobs/{job.id}")
+    return call.done(201, job, f"{call.base}/jobs/job-1")  # Batch gives this location for every job.
 
 
 def _list_jobs(call: Call) -> Response:
@@ -100,7 +91,9 @@ def _task_counts(call: Call) -> Response:
 
 def _list_visits(call: Call) -> Response:
     if "jobPreparationTask" not in call.job.doc:
-        raise ApiError(409, "JobPreparationTaskNotSpecified", "The job has no preparation task.")
+        raise ApiError(
+            409, "JobPreparationTaskOrReleaseTaskNotSpecified", "The job has no preparation or release task."
+        )
     view = partial(views.visit_view, call.base)
     return call.page("jobpreparationandreleasetaskstatuslist", call.job.visits, view, _VISIT_FILTERS)
 
@@ -170,14 +163,6 @@ def _get_pool(call: Call) -> Response:
     return call.one("pools", views.pool_view(call.base, call.pool))
 
 
-def _evaluate_formula(call: Call) -> Response:
-    formula = call.body(schema.FORMULA)["autoScaleFormula"]
-    if call.pool.auto_scale is None:
-        raise ApiError(409, "AutoScalingNotEnabled", "The specified pool does not have autoscaling enabled.")
-    check_formula(formula)
-    return call.answer("autoscalerun/@Element", try_formula(call.pool, formula)[0])
-
-
 def _list_nodes(call: Call) -> Response:
     view = partial(views.node_view, call.base)
     return call.page("nodes", call.pool.nodes, view, ("state", "isDedicated", "schedulingState"))
@@ -211,7 +196,11 @@ ROUTES: dict[str, dict[str, Operation]] = {
     "nodecounts": {"GET": _node_counts},
     "pools": {"GET": _list_pools},
     "pools/{pool}": {"GET": _get_pool, "HEAD": _get_pool},
-    "pools/{pool}/evaluateautoscale": {"POST": _evaluate_formula},
+    "pools/{pool}/evaluateautoscale": {"POST": resizing.evaluate_formula},
+    "pools/{pool}/enableautoscale": {"POST": resizing.enable_autoscale},
+    "pools/{pool}/disableautoscale": {"POST": resizing.disable_autoscale},
+    "pools/{pool}/resize": {"POST": resizing.resize},
+    "pools/{pool}/stopresize": {"POST": resizing.stop_resize},
     "pools/{pool}/nodes": {"GET": _list_nodes},
     "pools/{pool}/nodes/{node}": {"GET": _get_node},
     "pools/{pool}/nodes/{node}/users": {"POST": users.add_user},

@@ -2,7 +2,7 @@
 
 import asyncio
 
-from ..wire import Json, iso_time
+from ..wire import Json, batch_time
 from . import agent
 from .model import Job, Node
 
@@ -71,7 +71,7 @@ async def _run(
     job: Job, node: Node, task: Json, slot: str, limit: float | None, **extra: int
 ) -> agent.Outcome:
     directory = job.directory(task["id"])
-    info: Json = {"state": "running", "startTime": iso_time(), "taskRootDirectory": directory, **extra}
+    info: Json = {"state": "running", "startTime": batch_time(), "taskRootDirectory": directory, **extra}
     job.visits[node.id][slot] = info
     job.save()
     family = job.account.machine.processes.family()

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from ..wire import ApiError, Json, invalid_value, missing_property, not_implemented, parse_duration
+from ..wire import ApiError, Json, invalid_value, missing_property, normal_duration, not_implemented
 
 Rule = Callable[[Any, str], Any]
 
@@ -14,7 +14,10 @@ _ID = re.compile(r"[-A-Za-z0-9_]{1,64}")
 
 def _malformed(path: str, reason: str) -> ApiError:
     return ApiError(
-        400, "InvalidRequestBody", f"The request body is not valid: {path} {reason}.", Reason=reason
+        400,
+        "InvalidRequestBody",
+        f"The request body is not valid: {path} {reason}.",
+        Reason=f"{path} {reason}",
     )
 
 
@@ -108,10 +111,9 @@ def _only(default: object) -> Rule:
 
 def _duration(value: Any, path: str) -> str:
     try:
-        parse_duration(_text(value, path))
+        return normal_duration(_text(value, path))
     except ValueError as error:
         raise invalid_value(path, str(error)) from None
-    return value
 
 
 def _display_name(value: Any, path: str) -> str:
@@ -215,3 +217,10 @@ TASK = _object(
 TASK_COLLECTION = _object("value", value=_list(TASK))
 NODE_USER = _object("name", name=_text, isAdmin=_flag, expiryTime=_text, password=_text, sshPublicKey=_text)
 FORMULA = _object("autoScaleFormula", autoScaleFormula=_text)
+AUTOSCALE = _object(autoScaleFormula=_text, autoScaleEvaluationInterval=_duration)
+RESIZE = _object(
+    targetDedicatedNodes=_whole,
+    targetLowPriorityNodes=_whole,
+    resizeTimeout=_duration,
+    nodeDeallocationOption=_one_of("requeue", "terminate", "taskcompletion"),
+)

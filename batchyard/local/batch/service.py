@@ -2,13 +2,15 @@
 
 import asyncio
 
-from ..wire import Json
+from ..wire import Json, batch_time
 from . import jobs, nodes, queue
 from .attempt import requeue
 from .machine import Machine
 from .model import Account, Job, Node, Pool, Task, new_doc
-from .scaling import apply_scale_settings, keep_scaling
+from .scaling import apply_scale_settings, begin_allocation, keep_scaling
 from .scheduler import keep_scheduling
+
+_DELETION_SECONDS = 90
 
 
 class BatchService:
@@ -57,9 +59,12 @@ class BatchService:
         if pool is None:
             return
         pool.move_to("deleting")
-        if pool.ticker:
-            pool.ticker.cancel()
-        await asyncio.gather(*[nodes.remove_node(node, "requeue") for node in pool.nodes.values()])
+        for work in filter(None, [pool.ticker, pool.allocation]):
+            work.cancel()
+        pool.doc.update(targetDedicatedNodes=0, targetLowPriorityNodes=0)
+        nodes.set_allocation(pool, "resizing")
+        leaving = [nodes.remove_node(node, "requeue") for node in pool.nodes.values()]
+        await asyncio.gather(*leaving, asyncio.sleep(self.machine.real_seconds(_DELETION_SECONDS)))
         pool.account.pools.pop(pool.key, None)
         pool.erase()
 
@@ -82,6 +87,8 @@ class BatchService:
         """To the nodes, a restart of the server is a reboot."""
         store = self.machine.store
         for key, doc in store.load(Pool.KIND):
+            if "autoScaleRun" in doc:  # Autoscale's clock stood still meanwhile, so it is not overdue.
+                doc["autoScaleRun"]["timestamp"] = batch_time()
             self._attach_pool(self.open_account(key.split("/")[0]), doc)
         for key, doc in store.load(Node.KIND):
             account, pool, _ = key.split("/")
@@ -91,6 +98,10 @@ class BatchService:
             else:
                 node.move_to("rebooting")
                 nodes.boot(node)
+        for account in self.accounts.values():
+            for pool in account.pools.values():
+                if pool.state == "active" and pool.doc["allocationState"] != "steady":
+                    begin_allocation(pool)
 
     def _load_jobs(self) -> None:
         store = self.machine.store

@@ -9,7 +9,6 @@ from .model import Job, Node, Task, new_doc
 from .schema import check_id
 
 _MAX_DEPENDENCY_TEXT = 64_000
-_DEFAULT_USER = {"autoUser": {"scope": "pool", "elevationLevel": "nonadmin"}}
 
 
 def add(job: Job, body: Json) -> Task:
@@ -31,7 +30,7 @@ def add(job: Job, body: Json) -> Task:
         **body.get("constraints", {}),
     }
     doc = {
-        "userIdentity": _DEFAULT_USER,
+        "userIdentity": jobs.DEFAULT_USER,
         "requiredSlots": 1,
         **body,
         **new_doc("active"),

@@ -6,7 +6,8 @@ from starlette.responses import Response
 
 from ..wire import ApiError, invalid_value, missing_property
 from . import schema
-from .call import Call
+from .call import ENTITIES, Call
+from .views import inbound_endpoints
 
 
 def add_user(call: Call) -> Response:
@@ -22,7 +23,8 @@ def add_user(call: Call) -> Response:
         raise ApiError(409, "NodeUserExists", "The specified node user already exists.")
     users[user["name"]] = {key: value for key, value in user.items() if key != "password"}
     node.save()
-    return Response(None, 201)
+    url = f"{call.url}/{user['name']}"
+    return Response(None, 201, {"Location": url, "DataServiceId": url})
 
 
 def delete_user(call: Call) -> Response:
@@ -33,11 +35,8 @@ def delete_user(call: Call) -> Response:
 
 
 def login_settings(call: Call) -> Response:
-    endpoints = call.pool.definition.get("networkConfiguration", {}).get("endpointConfiguration", {})
-    ports = next((nat for nat in endpoints.get("inboundNatPools", []) if nat["backendPort"] == 22), None)
-    if ports is None:
+    ssh = next((found for found in inbound_endpoints(call.node) if found["backendPort"] == 22), None)
+    if ssh is None:
         raise ApiError(409, "OperationInvalidForCurrentState", "The pool has no inbound endpoint for SSH.")
-    port = ports["frontendPortRangeStart"] + list(call.pool.nodes).index(call.node.key)
-    return call.answer(
-        "remoteloginsettings/@Element", {"remoteLoginIPAddress": call.node.address, "remoteLoginPort": port}
-    )
+    settings = {"remoteLoginIPAddress": ssh["publicIPAddress"], "remoteLoginPort": ssh["frontendPort"]}
+    return call.answer(f"{ENTITIES}.RemoteLoginSettings", settings)

@@ -3,7 +3,7 @@
 from collections import Counter
 from typing import Any
 
-from ..wire import Json
+from ..wire import Json, normal_duration
 from .model import Job, Node, Pool, Task
 
 _NODE_STATES = (
@@ -12,8 +12,10 @@ _NODE_STATES = (
     *("deallocated", "deallocating"),
 )
 # Where the data plane differs from the resource manager.
-_RENAMED = {"nodeAgentSkuId": "nodeAgentSKUId"}
-_LOWER_CASE = ("scope", "elevationLevel")
+_RENAMED = {"nodeAgentSkuId": "nodeAgentSKUId", "inboundNatPools": "inboundNATPools"}
+_LOWER_CASE = ("scope", "elevationLevel", "protocol")
+_NETWORK_DEFAULTS = {"dynamicVNetAssignmentScope": "none", "enableAcceleratedNetworking": False}
+_IMAGE_VERSION = "1.0.0"
 _SECRETS = ("accountKey", "sasKey", "password", "sshPrivateKey")
 _SHARED = (
     "displayName",
@@ -86,15 +88,35 @@ def pool_view(base: str, pool: Pool) -> Json:
         "enableAutoScale": pool.auto_scale is not None,
         "enableInterNodeCommunication": pool.inter_node,
         "taskSlotsPerNode": pool.slots,
-        "taskSchedulingPolicy": definition.get("taskSchedulingPolicy", {"nodeFillType": "Spread"}),
+        "taskSchedulingPolicy": {"nodeFillType": "Spread", "jobDefaultOrder": "none"}
+        | definition.get("taskSchedulingPolicy", {}),
     }
+    if "networkConfiguration" in view:
+        view["networkConfiguration"] = _NETWORK_DEFAULTS | view["networkConfiguration"]
     if auto := pool.auto_scale:
         view["autoScaleFormula"] = auto["formula"]
-        view["autoScaleEvaluationInterval"] = auto.get("evaluationInterval", "PT15M")
+        view["autoScaleEvaluationInterval"] = normal_duration(auto.get("evaluationInterval", "PT15M"))
     if identities := definition.get("identity", {}).get("userAssignedIdentities"):
         listed = [{"resourceId": identity} for identity in identities]
         view["identity"] = {"type": "UserAssigned", "userAssignedIdentities": listed}
     return view
+
+
+def inbound_endpoints(node: Node) -> list[Json]:
+    """The ports of the pool's public address that lead to this node."""
+    configured = node.pool.definition.get("networkConfiguration", {}).get("endpointConfiguration", {})
+    return [
+        {
+            "name": f"{ports['name']}.{index}",
+            "protocol": ports["protocol"].lower(),
+            "publicIPAddress": node.address,
+            "publicFQDN": f"{node.pool.key}.cloudapp.azure.invalid",
+            "frontendPort": ports["frontendPortRangeStart"] + index,
+            "backendPort": ports["backendPort"],
+        }
+        for ports in configured.get("inboundNatPools", [])
+        for index in [list(node.pool.nodes).index(node.key)]
+    ]
 
 
 def node_view(base: str, node: Node) -> Json:
@@ -102,13 +124,19 @@ def node_view(base: str, node: Node) -> Json:
         {"jobId": task.job.id, "taskId": task.id, "taskState": task.state, "executionInfo": task.info}
         for task in (attempt.task for attempt in node.attempts)
     ]
+    image = _machine_configuration(node.pool)["imageReference"]
+    version = image.get("version", "latest")
     view = {
         **_shown(node.doc),
         "url": f"{base}/pools/{node.pool.id}/nodes/{node.id}",
         "runningTasksCount": len(running),
         "runningTaskSlotsCount": node.used_slots,
-        "virtualMachineInfo": {"imageReference": _machine_configuration(node.pool)["imageReference"]},
+        "virtualMachineInfo": {
+            "imageReference": image | {"exactVersion": _IMAGE_VERSION if version == "latest" else version}
+        },
     }
+    if endpoints := inbound_endpoints(node):
+        view["endpointConfiguration"] = {"inboundEndpoints": endpoints}
     if recent := [*node.doc.get("recentTasks", ()), *running]:
         view["recentTasks"] = [
             {**t, "taskUrl": f"{base}/jobs/{t['jobId']}/tasks/{t['taskId']}"} for t in recent
