@@ -43,7 +43,7 @@ jobs:
         env:
           STACK: ${{ matrix.stack }}
       - name: Preview a pull request, or deploy a merge
-        uses: pulumi/actions@v6
+        uses: pulumi/actions@v7
         with:
           command: ${{ github.event_name == 'push' && 'up' || 'preview' }}
           stack-name: ${{ matrix.stack }}
