@@ -29,6 +29,8 @@ _OPEN_LIMIT = 7 * DAY
 _BACKSTOP = 10 * MINUTE
 # The runner needs root to reach Docker and to run the command as another user.
 _ADMIN = {"autoUser": {"scope": "pool", "elevationLevel": "admin"}}
+# No other task may have the id of a job's preparation or release task. A step's name cannot begin with `_`.
+_PREPARATION_ID, _RELEASE_ID = "_preparation", "_release"
 
 
 @dataclass(frozen=True)
@@ -63,10 +65,15 @@ class Requests:
         if any(step.image for step in self.plan.steps.values()):
             # A container outlives a killed task. Batch runs a release task only after a preparation task.
             request["jobPreparationTask"] = {
+                "id": _PREPARATION_ID,
                 "commandLine": "/bin/sh -c true",
                 "constraints": {"retentionTime": "PT1H"},
             }
-            request["jobReleaseTask"] = {"commandLine": self._runner(Verb.RELEASE), "userIdentity": _ADMIN}
+            request["jobReleaseTask"] = {
+                "id": _RELEASE_ID,
+                "commandLine": self._runner(Verb.RELEASE),
+                "userIdentity": _ADMIN,
+            }
         return request
 
     def close(self) -> Json:
