@@ -3,18 +3,18 @@
 import re
 import threading
 from collections.abc import Callable, Iterable
-from contextlib import suppress
 from pathlib import Path
+
+from .share_file import ShareFile
 
 
 class Log:
-    """Writes go straight to the file. If the share fails, that output is lost but the training goes on."""
+    """Writing never raises, so the training goes on while the share fails."""
 
     def __init__(self, path: Path) -> None:
         self.name = path.name
         self.listener: Callable[[bytes], None] | None = None
-        self._path = path
-        self._file = None
+        self._file = ShareFile(path)
         self._lock = threading.Lock()
         self._secrets: list[bytes] = []
         self._held = b""
@@ -33,7 +33,7 @@ class Log:
         with self._lock:
             self._emit(self._without_secrets(self._held))
             self._held = b""
-            self._close()
+            self._file.close()
 
     def _masked(self, data: bytes) -> bytes:
         """Mask the secrets in `data`. One can be split over two writes, so a possible start of one is held back."""
@@ -59,15 +59,4 @@ class Log:
             return
         if self.listener:
             self.listener(data)
-        try:
-            self._file = self._file or self._path.open("ab")
-            self._file.write(data)
-            self._file.flush()
-        except OSError:
-            self._close()
-
-    def _close(self) -> None:
-        file, self._file = self._file, None
-        with suppress(OSError):
-            if file:
-                file.close()
+        self._file.write(data)
