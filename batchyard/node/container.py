@@ -22,6 +22,7 @@ from batchyard.contract.states import Cause
 from .container_runtime import ContainerRuntime
 from .data import Bind
 from .errors import Ended
+from .limits import container_limits
 from .log import Log
 from .machine import Machine, User, hand_over
 from .process import Launch
@@ -54,7 +55,7 @@ exit $code
 """
 INFINIBAND = Path("/dev/infiniband")
 _INHERITED = ("AZ_BATCH_", "HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY")
-# These describe the InfiniBand topology on Azure's HPC image.
+# These describe the links between a node's GPUs, and to its InfiniBand cards, on Azure's HPC image.
 _NCCL_FILES = ("/etc/nccl.conf", "/opt/microsoft")
 # Variables that would change how the docker command itself behaves, if they were in its environment.
 _OF_THE_CLIENT = ("PATH", "HOME", "LD_", "DOCKER_", "CONTAINER", "XDG_", "TMPDIR")
@@ -85,11 +86,15 @@ class Container:
         (task / "home").mkdir(exist_ok=True)
         (task / "pids").mkdir(exist_ok=True)
         own = [Bind(task, str(task)), Bind(self.environments, str(self.environments))]
+        devices = device_options(self._runtime.name, self._gpus, self._machine)
+        # Only root's limits say what the engine may grant. A local node's engine can be in a virtual machine.
+        limits = container_limits() if os.geteuid() == 0 else []
         self._options = [
             *("--rm", "--label", f"batchyard.attempt={self._name}", "--network=host"),
             f"--shm-size={self._step.shm_size or _half_of_memory()}",
             *self._user_options(),
-            *device_options(self._runtime.name, self._gpus, self._machine),
+            *devices,
+            *(option for option in limits if option not in devices),
             *(option for bind in {b.target: b for b in [*own, *binds]}.values() for option in _mount(bind)),
         ]
         self._start_keeper()
@@ -208,8 +213,10 @@ def device_options(runtime: str, gpus: list[str], machine: Machine) -> list[str]
     else:
         # Docker parses this value as CSV, so a list needs the inner quotes.
         options = ["--gpus", f'"device={",".join(gpus)}"']
-    if machine.pool.infiniband is not False and INFINIBAND.is_dir():
+    if has_infiniband := machine.pool.infiniband is not False and INFINIBAND.is_dir():
         options += [f"--device={INFINIBAND}", "--cap-add=IPC_LOCK", "--ulimit=memlock=-1"]
+    # The image's files name every GPU of the node, so they do not suit a container that sees only some.
+    if has_infiniband or (gpus and machine.pool.gpus in (None, len(gpus))):
         options += [
             o for path in _NCCL_FILES if Path(path).exists() for o in _mount(Bind(Path(path), path, True))
         ]

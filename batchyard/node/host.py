@@ -8,6 +8,9 @@ from .machine import Machine, User, open_way_to
 from .process import Launch
 from .python_env import Interpreter
 
+# Azure's HPC image adds this folder, which holds nvcc, to the PATH of login shells only.
+CUDA_PROGRAMS = Path("/usr/local/cuda/bin")
+
 
 class Host:
     """Starts commands directly on the node. `Container` has the same interface, for jobs with an image."""
@@ -20,6 +23,8 @@ class Host:
             name: value for name, value in os.environ.items() if not name.startswith("BATCHYARD_NODE_")
         }
         self._env |= {"CUDA_DEVICE_ORDER": "PCI_BUS_ID", "CUDA_VISIBLE_DEVICES": ",".join(gpus)}
+        if CUDA_PROGRAMS.is_dir():
+            self._env["PATH"] = os.pathsep.join(dict.fromkeys([*os.get_exec_path(), str(CUDA_PROGRAMS)]))
         if self.owner:
             self._env |= {"HOME": self.owner.home, "USER": self.owner.name, "LOGNAME": self.owner.name}
             open_way_to(machine.mounts)

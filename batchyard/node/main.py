@@ -12,6 +12,7 @@ from batchyard.contract.states import State
 
 from .errors import Ended
 from .group import Follower
+from .limits import raise_limits
 from .machine import Machine
 from .primary import Primary
 from .record import Recorder
@@ -24,6 +25,7 @@ _SHUTDOWN_SECONDS, _REQUEUE_SECONDS = 2 * 60, 15 * 60
 
 def main() -> int:
     verbs = {Verb.RUN: run, Verb.COORDINATE: coordinate, Verb.WORK: work, Verb.RELEASE: reap}
+    raise_limits()
     try:
         return verbs[Verb(sys.argv[1])](Machine())
     except Ended as ending:
