@@ -8,7 +8,7 @@ import threading
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 from typing import BinaryIO
@@ -60,8 +60,13 @@ class IncompleteDownload(BatchyardError):
         super().__init__("\n".join([f"{len(failed):,} file(s) or folder(s) could not be fetched:", *lines]))
 
 
-def download(files: list[RemoteFile], folder: Path, *, force: bool = False) -> Transfer:
-    """A file that cannot be fetched does not stop the others. IncompleteDownload then names it."""
+def download(
+    files: list[RemoteFile], folder: Path, *, force: bool = False, closed: str | None = None
+) -> Transfer:
+    """A file that cannot be fetched does not stop the others. IncompleteDownload then names it.
+
+    `closed` is a run's folder, such as job/run, in which no node writes any more. That saves a request for each file.
+    """
     problems = unwritable_paths([file.path for file in files])
     _refuse_escapes([file for file in files if file.path not in problems], folder)
     marker = read_download_marker(folder)
@@ -72,6 +77,8 @@ def download(files: list[RemoteFile], folder: Path, *, force: bool = False) -> T
         target = folder / file.path
         with _noting_failure(file, failed):
             if file.path not in failed and target.is_file():
+                if file.store.listings_lag and not (closed and f"/{closed}/" in f"/{file.entry.path}"):
+                    file = replace(file, entry=file.store.stat(file.entry.path) or file.entry)
                 return marker.get(file.path) == _mark(file, target) or _same(file.store, file.entry, target)
         return False
 

@@ -1,9 +1,10 @@
 """A blob container."""
 
 from contextlib import suppress
-from typing import IO, Any
+from typing import IO, Any, cast
 
 from azure.core.exceptions import HttpResponseError, ResourceExistsError, ResourceNotFoundError
+from azure.core.paging import PageIterator
 from azure.storage.blob import ContainerClient
 
 from batchyard.cloud.services.azure_errors import code_of, status_of
@@ -37,6 +38,14 @@ class BlobContainer(Store):
         blobs = self._client.list_blobs(name_starts_with=_prefix(path), include=["metadata"])
         return [_entry(blob) for blob in blobs if not _marks_folder(blob)]
 
+    def first_files(self, path: str, most: int) -> tuple[list[Entry], bool]:
+        """The file at `path`, or one page of the files below it; and whether those are all."""
+        pages = self._client.list_blobs(_prefix(path), include=["metadata"], results_per_page=most).by_page()
+        files = [_entry(blob) for blob in next(pages) if not _marks_folder(blob)]
+        if not files and path and (file := self.stat(path)):
+            return [file], True
+        return files, not cast("PageIterator[Any]", pages).continuation_token
+
     def read(self, path: str, offset: int = 0, length: int = CHUNK) -> bytes | None:
         try:
             return self._client.download_blob(path, offset, length).readall()
@@ -60,9 +69,8 @@ def _prefix(path: str) -> str | None:
 
 
 def _entry(blob: Any) -> Entry:
-    return Entry(
-        blob.name, blob.size, str(blob.etag).strip('"'), "link" if _is(blob, "is_symlink") else "file"
-    )
+    kind = "link" if _is(blob, "is_symlink") else "file"
+    return Entry(blob.name, blob.size, str(blob.etag).strip('"'), kind, blob.last_modified.timestamp())
 
 
 def _marks_folder(blob: Any) -> bool:

@@ -1,12 +1,13 @@
 """An Azure Files share."""
 
+import time
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import IO, Any
 
 from azure.core.exceptions import HttpResponseError, ResourceExistsError, ResourceNotFoundError
-from azure.storage.fileshare import ShareClient
+from azure.storage.fileshare import ContentSettings, ShareClient
 
 from batchyard.cloud.parallel import each
 from batchyard.cloud.services.azure_errors import code_of, status_of
@@ -17,9 +18,16 @@ from batchyard.errors import BatchyardError, InputError
 _READ_TRIES = 3
 _DRAFT = ".batchyard-upload-"
 _FORBIDDEN = set('\\:*?"<>|') | set(map(chr, range(32)))
+# The file has been deleted, and goes when a node closes it. The SDK spells the code one way, and the docs the other.
+_DELETED = ("DeletePending", "SMBDeletePending")
+# These last while a node has the file open. A folder is not empty while a deleted file in it is open.
+_IN_USE = ("SharingViolation", "FileLockConflict", "ClientCacheFlushDelay", "DirectoryNotEmpty", *_DELETED)
+_IN_USE_PAUSES = (0.1, 0.2, 0.5, 1, 2, 4, 8, 15)
 
 
 class Share(Store):
+    listings_lag = True
+
     def __init__(self, route: Route, name: str, **options: Any) -> None:
         self._client = ShareClient(
             route.file_url,
@@ -77,8 +85,10 @@ class Share(Store):
             self._in_folder(path.rpartition("/")[0], self._client.get_directory_client(path).create_directory)
 
     def delete(self, path: str) -> None:
-        with suppress(ResourceNotFoundError):
-            self._client.get_file_client(path).delete_file()
+        file = self._client.get_file_client(path)
+        self._remove(
+            path, file.delete_file, lambda: file.set_http_headers(ContentSettings(), file_attributes="None")
+        )
 
     def delete_folder(self, path: str, last: str = "") -> None:
         files, folders = self._tree(path, drafts=True)
@@ -116,7 +126,12 @@ class Share(Store):
         draft = self._client.get_file_client(f"{folder}/{_DRAFT}{uuid.uuid4().hex}".lstrip("/"))
         self._in_folder(folder, lambda: draft.upload_file(content, length=size, max_concurrency=4))
         try:
-            draft.rename_file(path, overwrite=overwrite)
+            self._when_free(
+                path, lambda: draft.rename_file(path, overwrite=overwrite, ignore_read_only=overwrite or None)
+            )
+        except BatchyardError:
+            draft.delete_file()
+            raise
         except ResourceNotFoundError:
             # If the file is there, the rename worked, its reply was lost, and the SDK sent it again.
             if self.stat(path) is None:
@@ -128,8 +143,40 @@ class Share(Store):
                 draft.delete_file()
 
     def _delete_empty_folder(self, path: str) -> None:
+        folder = self._client.get_directory_client(path)
+        self._remove(path, folder.delete_directory, lambda: folder.set_http_headers(file_attributes="None"))
+
+    def _remove(self, path: str, delete: Callable[[], object], make_writable: Callable[[], object]) -> None:
+        """Delete a file or folder, even one that a job has made read-only with chmod."""
+
+        def attempt() -> None:
+            try:
+                delete()
+            except HttpResponseError as error:
+                if code_of(error) == "ReadOnlyAttribute":
+                    make_writable()
+                    delete()
+                elif code_of(error) not in _DELETED:
+                    raise
+
         with suppress(ResourceNotFoundError):
-            self._client.get_directory_client(path).delete_directory()
+            self._when_free(path, attempt)
+
+    def _when_free(self, path: str, change: Callable[[], object]) -> None:
+        """Call `change`, and again for half a minute while a node has `path` open."""
+        code = ""
+        for pause in (0, *_IN_USE_PAUSES):
+            time.sleep(pause)
+            try:
+                change()
+                return
+            except HttpResponseError as error:
+                if (code := code_of(error)) not in _IN_USE:
+                    raise
+        raise BatchyardError(
+            f"{self._client.share_name}/{path} is in use on a node ({code}), and is left as it is. "
+            "Wait for the run that has it open, or cancel that run. Then run the command again."
+        )
 
     def _in_folder(self, folder: str, create: Callable[[], object]) -> None:
         """Call `create`. If Azure says that `folder` is missing, make it and call again."""
@@ -187,5 +234,5 @@ def _version(item: Any) -> str:
 
 def _missing(error: HttpResponseError) -> None:
     """Return None if the error means that the file or folder is not there, and raise any other."""
-    if code_of(error) not in ("ResourceNotFound", "ParentNotFound", "ResourceTypeMismatch", "DeletePending"):
+    if code_of(error) not in ("ResourceNotFound", "ParentNotFound", "ResourceTypeMismatch", *_DELETED):
         raise error

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import IO, Any, Literal
 
 from batchyard.cloud.parallel import each
@@ -26,10 +26,15 @@ class Entry:
     """Changes when the content does."""
     kind: Literal["file", "link", "unreadable"] = "file"
     """`link` is a symbolic link. `unreadable` is a folder that cannot be listed, because of its name."""
+    modified: float = field(default=0, compare=False)
+    """For a blob, when it was last written, as Unix time."""
 
 
 class Store(ABC):
     """Paths are relative and use '/'. The empty path is the root."""
+
+    listings_lag = False
+    """Whether `walk` can give an old size and version for a file that a node has open. `stat` never does."""
 
     @abstractmethod
     def stat(self, path: str) -> Entry | None:

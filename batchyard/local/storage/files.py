@@ -13,6 +13,7 @@ from starlette.responses import Response
 from ..web import parse_range, send_file
 from ..wire import ApiError, http_time, iso_time, not_implemented
 from .call import Call, element, etag, listing, name_element, version_headers
+from .handles import is_open, listed_status, note_read
 from .links import SHARE_LINK_SIZE, is_directory, is_file, link_target, send_link, share_link, stored_status
 
 _ILLEGAL = re.compile(r'[":|<>*?\x00-\x1f]')
@@ -29,6 +30,27 @@ def _wrong_type() -> ApiError:
 
 def _exists() -> ApiError:
     return ApiError(409, "ResourceAlreadyExists", "The specified resource already exists.")
+
+
+def _is_read_only(status: os.stat_result) -> bool:
+    """Linux's SMB client sets the ReadOnly attribute when chmod leaves no write permission."""
+    return not status.st_mode & 0o222
+
+
+def _refuse_read_only(path: Path) -> None:
+    if (status := stored_status(path)) and _is_read_only(status):
+        raise ApiError(409, "ReadOnlyAttribute", "The specified resource is read-only.")
+
+
+def _refuse_open(path: Path) -> None:
+    if is_open(path):
+        raise ApiError(409, "SharingViolation", "The specified resource may be in use by an SMB client.")
+
+
+def _allow_changes_beside(path: Path) -> None:
+    """A folder's ReadOnly attribute protects nothing in it, whereas its mode here would."""
+    if not os.access(path.parent, os.W_OK):
+        path.parent.chmod(path.parent.stat().st_mode | stat.S_IWUSR)
 
 
 def _names(call: Call, path: str) -> list[str]:
@@ -84,15 +106,16 @@ def _existing(call: Call, is_right_type: Callable[[Path], bool]) -> Path:
 def _writable(call: Call) -> Path:
     if (path := _existing(call, is_file)).is_symlink():
         raise not_implemented("changing part of a link")
+    _refuse_read_only(path)
     return path
 
 
 def _describe(status: os.stat_result) -> dict[str, str]:
-    changed = iso_time(status.st_mtime)
+    changed, kind = iso_time(status.st_mtime), "Directory" if stat.S_ISDIR(status.st_mode) else "Archive"
     return {
         **version_headers(status),
         **{f"x-ms-file-{event}-time": changed for event in ("creation", "last-write", "change")},
-        "x-ms-file-attributes": "Directory" if stat.S_ISDIR(status.st_mode) else "Archive",
+        "x-ms-file-attributes": f"ReadOnly | {kind}" if _is_read_only(status) else kind,
         "x-ms-file-id": str(status.st_ino),
     }
 
@@ -110,6 +133,8 @@ def _create_file(call: Call) -> Response:
         path.unlink()
     if path.exists() and not path.is_file():
         raise _wrong_type()
+    _refuse_read_only(path)
+    _allow_changes_beside(path)
     with path.open("wb") as file:
         file.write(call.body)
         file.truncate(size)
@@ -132,9 +157,22 @@ def _put_range(call: Call) -> Response:
         return Response(None, 201, version_headers(os.fstat(file.fileno())))
 
 
-def _resize_file(call: Call) -> Response:
+def _set_attributes(call: Call, path: Path) -> Response:
+    wanted = call.headers.get("x-ms-file-attributes", "").lower()
+    if wanted not in ("none", "readonly") or path.is_symlink():
+        raise not_implemented("setting properties, other than a file's size and the ReadOnly attribute")
+    mode = path.stat().st_mode
+    path.chmod(mode | stat.S_IWUSR if wanted == "none" else mode & ~0o222)
+    return Response(None, 200, _describe(path.stat()))
+
+
+def _set_directory_properties(call: Call) -> Response:
+    return _set_attributes(call, _existing(call, is_directory))
+
+
+def _set_file_properties(call: Call) -> Response:
     if "x-ms-content-length" not in call.headers:
-        raise not_implemented("setting a file's properties, other than its size")
+        return _set_attributes(call, _existing(call, is_file))
     path = _writable(call)
     os.truncate(path, _size(call))
     return Response(None, 200, _describe(path.stat()))
@@ -146,11 +184,15 @@ def _get_file(call: Call) -> Response:
 
     if (path := _locate(call, call.path)).is_symlink():
         return send_link(call, share_link(link_target(call.root, path)), describe(path.lstat()))
+    note_read(path)
     return send_file(path, call.method, call.byte_range, describe, _not_found())
 
 
 def _delete_file(call: Call) -> Response:
-    _existing(call, is_file).unlink()
+    _refuse_read_only(path := _existing(call, is_file))
+    _refuse_open(path)
+    _allow_changes_beside(path)
+    path.unlink()
     return Response(None, 202)
 
 
@@ -170,6 +212,9 @@ def _rename(call: Call) -> Response:
             or call.headers.get("x-ms-file-rename-replace-if-exists", "").lower() != "true"
         ):
             raise _exists()
+        if call.headers.get("x-ms-file-rename-ignore-readonly", "").lower() != "true":
+            _refuse_read_only(target)
+        _refuse_open(target)
         if is_directory(source):
             target.unlink()
     status = source.lstat()
@@ -194,6 +239,8 @@ def _delete_directory(call: Call) -> Response:
     path = _existing(call, is_directory)
     if path == call.root:
         raise ApiError(400, "InvalidUri", "The root directory of a share cannot be deleted.")
+    _refuse_read_only(path)
+    _allow_changes_beside(path)
     try:
         path.rmdir()
     except OSError as error:
@@ -209,7 +256,9 @@ def _list(call: Call) -> Response:
     names = sorted(name for name in _entries(folder) if name >= marker and name.lower().startswith(prefix))
     include = call.query.get("include", "").lower().split(",")
     statuses = ((name, stored_status(folder / name)) for name in names[:size])
-    entries = [_entry(name, status, include) for name, status in statuses if status]
+    entries = [
+        _entry(name, listed_status(folder / name, status), include) for name, status in statuses if status
+    ]
     following = quote(names[size], errors="replace") if len(names) > size else ""
     return listing(
         call, {"ShareName": call.root.name, "DirectoryPath": call.path}, "Entries", entries, following
@@ -238,12 +287,13 @@ def _get_share(call: Call) -> Response:
 OPERATIONS: dict[tuple[str, str | None, str | None], Callable[[Call], Response]] = {
     ("PUT", None, None): _create_file,
     ("PUT", None, "range"): _put_range,
-    ("PUT", None, "properties"): _resize_file,
+    ("PUT", None, "properties"): _set_file_properties,
     ("PUT", None, "rename"): _rename,
     ("GET", None, None): _get_file,
     ("HEAD", None, None): _get_file,
     ("DELETE", None, None): _delete_file,
     ("PUT", "directory", None): _create_directory,
+    ("PUT", "directory", "properties"): _set_directory_properties,
     ("PUT", "directory", "rename"): _rename,
     ("GET", "directory", None): _get_directory,
     ("HEAD", "directory", None): _get_directory,
