@@ -27,6 +27,10 @@ from batchyard.contract import paths
 from batchyard.contract.states import FINAL, UNFINISHED, Cause, State
 from batchyard.errors import InputError
 from batchyard.plan.names import RunId
+from batchyard.text import some_of
+
+# A run's warnings are read from this many of its steps or trials.
+_WARNED_TASKS = 3
 
 
 class Run:
@@ -89,6 +93,7 @@ class Run:
             node=attempts[-1].node if attempts else None,
             started_at=min((each.started_at for each in [*attempts, *ended]), default=None),
             finished_at=status.finished_at,
+            warnings=self._warnings(status),
         )
 
     def wait(self, timeout: float | None = None) -> RunInfo:
@@ -176,12 +181,12 @@ class Run:
             task = best_trial(self.record, self.status())
         elif task is not None:
             task = task_named(self.record, task)
+        closed = self.key.folder if self.state in FINAL else None
         files = self.outputs.for_download(output, task)
         named = Path("downloads", self.id, task or "", output.strip("/"))
         is_file = "/" in output.strip("/") and [file.path for file in files] == [named.name]
-        return download(
-            files, Path(to) if to is not None else named.parent if is_file else named, force=force
-        )
+        folder = Path(to) if to is not None else named.parent if is_file else named
+        return download(files, folder, force=force, closed=closed)
 
     def cancel(self) -> RunInfo:
         """Stop it. Its commands get SIGTERM and 30 seconds. A run that has ended stays as it is."""
@@ -196,6 +201,17 @@ class Run:
         """
         users_of(self._clients, [self.record])
         erase(self._clients, self.key, self.record)
+
+    def _warnings(self, status: Status) -> list[str]:
+        if status.state not in FINAL or self._clients.connection.endpoints.target != "local":
+            return []
+        if not self.record.has_many_tasks:
+            return [text for own in status.records.values() for text in own.warnings or []]
+        warned = self._clients.records.warned_tasks(self.key)
+        records = (self._clients.records.task(self.key, task) for task in warned[:_WARNED_TASKS])
+        found = list(dict.fromkeys(text for own in records if own for text in own.warnings or []))
+        others = warned[_WARNED_TASKS:]
+        return [*found, f"the outputs of {some_of(others)} have such names too."] if others else found
 
     def _default_tasks(self) -> list[str]:
         if not self.record.trials:

@@ -44,6 +44,8 @@ class RunInfo:
     finished_at: datetime | None = field(repr=False)
     submitter: str | None = None
     """Who submitted it; for a declared job, who ran `pulumi up`. None if that was not recorded."""
+    warnings: list[str] = field(default_factory=list, repr=False)
+    """Of a finished run on a local stack: what in its outputs would behave otherwise on Azure."""
 
     @property
     def finished(self) -> bool:

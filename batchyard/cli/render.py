@@ -89,6 +89,7 @@ def show_run(run: Run, info: RunInfo) -> None:
         show_tasks(run.tasks())
     if info.state in (State.FAILED, State.RUNNING):
         show_log_tail(run)
+    _show_warnings(info)
 
 
 def show_tasks(tasks: Sequence[TaskInfo], most: int | None = 20, objective: str = "OBJECTIVE") -> None:
@@ -133,6 +134,7 @@ def show_change(info: RunInfo, *, err: bool = False) -> None:
         colour_of(info.state),
         err=err,
     )
+    _show_warnings(info)
 
 
 def show_transfer(transfer: Transfer) -> None:
@@ -152,6 +154,11 @@ def pairs(values: Mapping[str, object]) -> str:
 
 def number(value: float | None) -> str:
     return "" if value is None else f"{value:.6g}"
+
+
+def _show_warnings(run: RunInfo) -> None:
+    for text in run.warnings:
+        warn(f"{run.id}: {text}")
 
 
 def _note(run: RunInfo) -> str:

@@ -13,6 +13,7 @@ END = "end.json"
 CANCEL = "cancel"
 ENDED = "ended"
 FAILED = "failed"
+WARNED = "warned"
 
 # In a task's folder. Only runners read the last four.
 STATE = "state.json"

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from batchyard.contract.paths import RUNS_SHARE
 from batchyard.contract.states import Code
 from batchyard.contract.stored import FORMAT, Stored
 
@@ -175,6 +176,24 @@ class Sweep(Stored):
     max_failures: int
 
 
+@dataclass
+class Blob(Stored):
+    path: str
+    """Within its volume."""
+    size: int
+    modified: float
+    """As Unix time."""
+
+
+@dataclass
+class Fingerprint(Stored):
+    """An input in a blob volume, as it was at submission."""
+
+    version: str | None
+    """Changes with any of its blobs. None if it has too many to list."""
+    newest: list[Blob]
+
+
 @dataclass(kw_only=True)
 class Plan(Stored):
     format: int = FORMAT
@@ -193,6 +212,14 @@ class Plan(Stored):
     """The output folders that the client could not reach, each with the owner that the runner must record."""
     stop_at: float | None = None
     """The Unix time at which the runner stops the command, shortly before the run's deadline."""
+    volumes: dict[str, str] | None = None
+    """The type of each of the stack's volumes: blob, share or nfs."""
+    fingerprints: dict[str, Fingerprint] | None = None
+    """By volume/path."""
+
+    def volume_type(self, volume_path: str) -> str | None:
+        volume = volume_path.partition("/")[0]
+        return "share" if volume == RUNS_SHARE else (self.volumes or {}).get(volume)
 
     def step_of(self, task: str) -> Step:
         return next(iter(self.steps.values())) if self.sweep else self.steps[task]

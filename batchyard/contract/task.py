@@ -50,6 +50,8 @@ class TaskRecord(Stored):
     reason: str | None = None
     """Why the task was skipped or cancelled in place of an attempt."""
     skipped_at: datetime | None = None
+    warnings: list[str] | None = None
+    """Sentences on what in a local task's outputs would behave otherwise on Azure."""
 
     @property
     def finished(self) -> bool:

@@ -133,6 +133,7 @@ class Attempt:
         self.checks.append(workplace.watch_outputs_link(logs[layout.numbers[0]]))
         if self.step.setup:
             workplace.run_setup("setup", self.step.setup)
+            workplace.hide_conflicts()
         if uses_mpi:
             from .mpi import Mpi
 

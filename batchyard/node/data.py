@@ -3,7 +3,7 @@
 import errno
 import shutil
 from collections.abc import Callable, Iterable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -11,6 +11,7 @@ from batchyard.contract import paths
 from batchyard.contract.plan import DEFAULT_OUTPUT, EACH_TRIAL, Input, InputMode, Output, fill
 from batchyard.contract.states import Cause
 
+from .blob_cache import BlobCache
 from .claims import claim_folder
 from .errors import Ended
 from .files import copy_tree
@@ -40,10 +41,14 @@ class Data:
     binds: list[Bind] = field(default_factory=list)
     outputs: dict[str, Path] = field(default_factory=dict)
 
-    def stage(self, is_primary: bool) -> None:
+    def stage(self, is_primary: bool, held: ExitStack) -> None:
         params = self.task.param_variables()
+        inputs = {name: fill(source.path, params) for name, source in self.task.step.inputs.items()}
+        BlobCache(self.machine, self.task, self.check, self.announce).refresh(
+            list(inputs.values()), [output.path for output in self.task.step.outputs.values()], held
+        )
         for name, source in self.task.step.inputs.items():
-            self._add(name, self._input(name, fill(source.path, params), source.mode), source, read_only=True)
+            self._add(name, self._input(name, inputs[name], source.mode), source, read_only=True)
         for folder, owner in (self.task.plan.claims or {}).items():
             claim_folder(self.machine.locate(folder), folder, owner)
         for name, output in self.task.step.outputs.items():

@@ -12,7 +12,7 @@ from batchyard.contract.task import NodeRecord
 from .attempt import Attempt
 from .errors import Ended
 from .group import Leader, Say
-from .machine import Machine
+from .machine import Machine, node_setting
 from .metrics import Metrics
 from .ranks import Kind
 from .record import Recorder
@@ -82,12 +82,23 @@ class Primary(Attempt):
         self.metrics.flush()
         if self.workplace.outputs:
             note_filled_outputs(self.task, self.workplace.outputs)
+            if node_setting("MOUNT_CHECK", "mount") == "folder":
+                self._check_output_names()
 
     def announce(self, phase: str | None) -> None:
         self.record.update(replace(self.record.attempts[-1], phase=phase))
 
     def send_spawn(self, node: int, command: str) -> None:
         self.leader.peers[node - 1].send(Say.SPAWN, command=command)
+
+    def _check_output_names(self) -> None:
+        from .output_names import name_warnings
+
+        folders = sorted(set(self.workplace.outputs.values()))
+        places = {folder: folder.relative_to(self.machine.mounts).as_posix() for folder in folders}
+        self.record.warn(
+            name_warnings((f, path, self.task.plan.volume_type(path) or "") for f, path in places.items())
+        )
 
     def _record_nodes(self, *, ready: bool = False) -> None:
         gpus = [self.gpus, *(peer.heard.get(Say.GPUS, {}).get("indexes", []) for peer in self.leader.peers)]

@@ -1,8 +1,8 @@
 """Build a job's virtual environment.
 
 The requirements are installed once per node, in a cached environment. Each task gets an empty environment on top,
-which sees the cached packages and those of the base Python, pip among them. The folders are made by hand because
-the node's Python may lack `ensurepip`.
+which sees the cached packages and those of the base Python, pip among them, except any that the job's break. The
+folders are made by hand because the node's Python may lack `ensurepip`.
 """
 
 import hashlib
@@ -17,10 +17,15 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from .conflicts import hide_conflicts, link_all_but, modules_in
 from .files import locked, remove
 from .machine import User, hand_over, node_setting
 from .steering import Steering, Unshareable
 
+# The file that adds the layers below an environment to its import path.
+_LAYERS = "batchyard.pth"
+# In a task's environment, the folders of links that stand in for the base Python's packages when some are hidden.
+_VIEWS = "node-packages"
 # Prints an Interpreter's fields, in an image's own Python.
 DESCRIBE = (
     "import json, os, site, sys; "
@@ -66,12 +71,56 @@ class Builder:
         except Unshareable:
             key = None
         shared = self._cached(key, files) if key else None
+        if shared:
+            # It needed the base Python's packages only for pip. Each task's own layer now decides which are seen.
+            (shared / self._packages / _LAYERS).unlink(missing_ok=True)
         self._create(folder, over=shared)
         if files and not shared:
             self._install(folder, files)
         if listed:
             files[-1].unlink()
         return [str(layer / self._packages) for layer in (folder, shared) if layer]
+
+    def hide_conflicts(self, folder: Path, layers: list[str], note: Callable[[str], None]) -> None:
+        """Hide from the environment `folder` those of the node's packages that the job's, in `layers`, break."""
+        own, node = set(modules_in(layers)), modules_in(self.base.sites)
+        was_hiding = (folder / _VIEWS).exists()
+        if not own & node.keys():
+            return
+
+        def hide(names: set[str]) -> None:
+            self._link_sites(folder, layers[1:], names)
+
+        def find(result: Path) -> None:
+            hide(set())
+            names = hide_conflicts(folder / "bin/python", own, node, hide, self.owner, self.check)
+            result.mkdir()
+            (result / "hidden.json").write_text(json.dumps(sorted(names)))
+
+        # The names in a folder of packages include their versions.
+        contents = [sorted(path.name for path in Path(s).glob("*-info")) for s in (*layers, *self.base.sites)]
+        key = ["conflicts", layers[1:], sorted(own), sorted(node), contents]
+        hidden = json.loads((built_once(self.cache, key, find, self.check) / "hidden.json").read_text())
+        hide(set(hidden))
+        if hidden and not was_hiding:
+            note(
+                f"these modules of the node do not work with the job's packages, and are hidden: {', '.join(hidden)}. "
+                "If the job needs one, add its package to the requirements"
+            )
+
+    def _link_sites(self, folder: Path, layers: list[str], hidden: set[str]) -> None:
+        """Let the environment see `layers`, and below them the base Python's modules that are not `hidden`."""
+        sites, settings = self.base.sites, f"home = {Path(self.base.executable).parent}\n"
+        remove(folder / _VIEWS)
+        if hidden:
+            views = {Path(s): folder / _VIEWS / str(n) for n, s in enumerate(sites) if Path(s).is_dir()}
+            for source, view in views.items():
+                link_all_but(hidden, source, view)
+            sites = [str(view) for view in views.values()]
+            settings += "include-system-site-packages = false\n"
+        (folder / "pyvenv.cfg").write_text(settings)
+        lines = "".join(f"import site; site.addsitedir({path!a})\n" for path in (*layers, *sites))
+        (folder / self._packages / _LAYERS).write_text(lines)
 
     @property
     def _packages(self) -> str:
@@ -119,10 +168,7 @@ class Builder:
             (folder / "bin" / name).symlink_to(self.base.executable)
         for name in ("pip", "pip3"):
             write_launcher(folder / "bin" / name, [str(folder / "bin/python"), "-m", "pip"])
-        (folder / "pyvenv.cfg").write_text(f"home = {Path(self.base.executable).parent}\n")
-        sites = [*([str(over / packages)] if over else []), *self.base.sites]
-        layers = "".join(f"import site; site.addsitedir({path!a})\n" for path in sites)
-        (folder / packages / "batchyard.pth").write_text(layers)
+        self._link_sites(folder, [str(over / packages)] if over else [], hidden=set())
         if over:
             _borrow_programs(over, folder)
         hand_over(folder, self.owner)

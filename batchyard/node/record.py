@@ -63,12 +63,18 @@ class Recorder:
         state = State.INTERRUPTED if ending.state == State.OVERDUE else ending.state
         self._save(State.RETRYING if state == State.FAILED and failures <= retries else state)
 
+    def warn(self, warnings: list[str]) -> None:
+        """They are saved with the attempt's end."""
+        self._record.warnings = warnings or None
+
     def skip(self, state: State, reason: str) -> None:
         self._file.parent.mkdir(parents=True, exist_ok=True)
         self._record.reason, self._record.skipped_at = reason, now()
         self._save(state)
 
     def publish_summary(self) -> None:
+        if self._record.warnings:
+            _touch(self._run_folder / paths.WARNED / self._task)
         _touch(self._run_folder / paths.ENDED / TaskSummary.of(self._task, self._record).name)
         if self.state == State.FAILED:
             _touch(self._run_folder / paths.FAILED / self._task)

@@ -45,6 +45,7 @@ class Workplace:
         self.wrapper: list[str] = []
         self.outputs: dict[str, Path] = {}
         self.keep_replaced_outputs: Callable[[], None] = lambda: None
+        self.hide_conflicts: Callable[[], None] = lambda: None
         self.executor: Host | Container
 
     def prepare(self, env: dict[str, str], gpus: list[str], is_primary: bool, held: ExitStack) -> None:
@@ -57,7 +58,7 @@ class Workplace:
         scratch.mkdir()
         self.exchange.mkdir()
         data = Data(self.machine, self.task, own, self.supervisor.check, self.announce)
-        data.stage(is_primary)
+        data.stage(is_primary, held)
         self.outputs = data.outputs
         data.unpack_code(self.code)
         self.keep_replaced_outputs = lambda: data.keep_replaced_outputs(self.code)
@@ -162,7 +163,10 @@ class Workplace:
         )
         sites = builder.prepare(folder, step.requirements, step.extra_requirements)
         self.env["VIRTUAL_ENV"] = str(folder)
-        if not isinstance(executor, Host):
+        if isinstance(executor, Host):
+            self.hide_conflicts = lambda: builder.hide_conflicts(folder, sites, self.setup_log.note)
+            self.hide_conflicts()
+        else:
             # This lets programs that came with the image, such as torchrun, import the job's packages.
             self.paths["PYTHONPATH"] = sites
 

@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -23,6 +24,7 @@ class Node:
         for path in (self.folder, root / "shared", root / "task/wd", root / "code"):
             path.mkdir(parents=True)
         (root / "runner.pyz").write_bytes(_runner())
+        self.plan_keys = {}
         self.put_code({})
 
     @property
@@ -61,7 +63,7 @@ class Node:
 
     def start(self, spec, gpus=0, python=sys.executable, **contract):
         self.plan = RunPlan(self.id, JobSpec.model_validate(spec), resumed=self.resumed)
-        plan = self.plan.for_node("code.tar.gz", {})
+        plan = replace(self.plan.for_node("code.tar.gz", {}), **self.plan_keys)
         (self.folder / "plan.json").write_text(json.dumps(plan.to_json()))
         (self.root / "shared/batchyard-pool.json").write_text(json.dumps({"gpus": gpus, "slots": 1}))
         places = {"NODE_MOUNTS_DIR": "mounts", "NODE_SHARED_DIR": "shared", "TASK_WORKING_DIR": "task/wd"}

@@ -92,8 +92,11 @@ def test_an_unchanged_snapshot_is_one_question_and_no_upload(shared, tmp_path):
 
 
 def test_a_download_reads_each_file_once_and_a_repeat_reads_none(shared, tmp_path):
-    run = shared.workspace().run("declared")
-    share = shared.workspace().clients.records.share
+    run, workspace = shared.submit("fetched", {"command": "true"}), shared.workspace()
+    workspace.clients.batch.terminate_job(RunJob(workspace.clients, run.key).id, "cancelled")
+    finish_without_a_node(workspace, run.key)
+    assert run.state == "succeeded"  # While a run goes on, each file that is skipped costs a request.
+    share = workspace.clients.records.share
     output = run.record.outputs["main"]["default"].removeprefix("runs/")
     each(lambda number: share.write(f"{output}/small/{number}", b"x" * 100), range(40))
     share.write(f"{output}/large/weights", b"x" * (2 * CHUNK + 1))

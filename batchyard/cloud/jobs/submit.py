@@ -14,6 +14,7 @@ from batchyard.cloud.clients import Clients
 from batchyard.cloud.code.runner_archive import runner_file, upload_runner
 from batchyard.cloud.code.source import Code
 from batchyard.cloud.data.claims import Claims
+from batchyard.cloud.data.fingerprints import fingerprints
 from batchyard.cloud.jobs.history import output_of
 from batchyard.cloud.jobs.moving import move_job, needs_moving
 from batchyard.cloud.jobs.run_job import RunJob, stack_jobs
@@ -252,12 +253,15 @@ class Submission:
 
     def _node_plan(self, plan: RunPlan) -> Plan:
         connection, deadline = self.clients.connection, plan.job.deadline
+        inputs = (path for paths in plan.existing_inputs().values() for path in paths)
         return replace(
             plan.for_node(self.code.snapshot.path, connection.secrets),
             identity=connection.identity,
             registries=connection.registries,
             resumed_from=self.resumed.id if self.resumed else None,
             claims=self._claims.left_to_nodes(own_folders(plan.run, plan.outputs)),
+            volumes={name: link.type for name, link in connection.volumes.items()},
+            fingerprints=fingerprints(self.clients, inputs) or None,
             # A little before Batch kills the job, so that the command gets SIGTERM first.
             stop_at=deadline and now().timestamp() + deadline - min(60, deadline / 4),
         )

@@ -46,6 +46,10 @@ class Records:
             (s := TaskSummary.parse(name)).task: s for name in self.share.names(f"{run.folder}/{paths.ENDED}")
         }
 
+    def warned_tasks(self, run: RunId) -> list[str]:
+        """The steps or trials whose records hold warnings."""
+        return list(self.share.names(f"{run.folder}/{paths.WARNED}"))
+
     def end(self, run: RunId) -> EndRecord | None:
         return self._read(EndRecord, f"{run.folder}/{paths.END}")
 
@@ -72,7 +76,9 @@ class Records:
         self.share.write(f"{run.folder}/{paths.END}", record.model_dump_json(indent=1).encode())
 
     def save_connection(self, connection: Connection) -> None:
-        self.share.write(paths.CONNECTION, connection.to_json().encode())
+        """An unchanged file is left alone, since it cannot be replaced while a node is reading it."""
+        if (content := connection.to_json().encode()) != b"".join(self.share.chunks(paths.CONNECTION)):
+            self.share.write(paths.CONNECTION, content)
 
     def mark_cancelled(self, run: RunId) -> None:
         self.share.touch(f"{run.folder}/{paths.CANCEL}")

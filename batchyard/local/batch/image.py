@@ -26,6 +26,13 @@ _INHERITED = (
     *("SSL_*", "*_CA_BUNDLE", "PIP_*", "CONDA*", "MAMBA*", "HF_*", "OPENBLAS_*", "CONTAINERS_*", "DOCKER_*"),
 )
 _NEVER = ("PULUMI_", "ARM_", "AZURE_", "PYTHON")
+# Ubuntu's Python has packages that depend on old versions of others. These three modules are related as its
+# cryptography, pyOpenSSL and boto3 are. Their names are made up, so that no job mistakes one for the real thing.
+_SYSTEM_MODULES = {
+    "node_crypto": "OLD_NAME = 1\n",
+    "node_tls": "import node_crypto\n\nNAME = node_crypto.OLD_NAME\n",
+    "node_client": "try:\n    import node_tls\nexcept ImportError:\n    node_tls = None\n",
+}
 
 
 def prepare_image(folder: Path) -> dict[str, str]:
@@ -40,6 +47,7 @@ def prepare_image(folder: Path) -> dict[str, str]:
         **environment,
         "BATCHYARD_NODE_GPUS": "detect",
         "BATCHYARD_NODE_MOUNT_CHECK": "folder",
+        "BATCHYARD_NODE_BLOB_CACHE_SECONDS": "0",
         "BATCHYARD_NODE_USER": "self",
         "BATCHYARD_NODE_START_TASK": "skip",
         "BATCHYARD_NODE_ENGINE": _engine(environment),
@@ -55,7 +63,7 @@ def _system_path() -> list[str]:
 
 
 def _build_python(folder: Path) -> Path:
-    """A virtual environment with pip and no other package, whose `bin` holds `python3` alone.
+    """A virtual environment with pip and a few made-up modules, whose `bin` holds `python3` alone.
 
     It is only a few links, so each server makes it afresh: the project or the interpreter may have moved.
     """
@@ -67,6 +75,8 @@ def _build_python(folder: Path) -> Path:
     (folder / "bin" / "python3").symlink_to(interpreter)
     packages = Path(sysconfig.get_path("purelib", "venv", {"base": str(folder)}))
     packages.mkdir(parents=True)
+    for name, source in _SYSTEM_MODULES.items():
+        (packages / f"{name}.py").write_text(source)
     pip = importlib.util.find_spec("pip")
     if pip and pip.origin:
         (packages / "pip").symlink_to(Path(pip.origin).parent)
