@@ -87,8 +87,8 @@ class Container:
         (task / "pids").mkdir(exist_ok=True)
         own = [Bind(task, str(task)), Bind(self.environments, str(self.environments))]
         devices = device_options(self._runtime.name, self._gpus, self._machine)
-        # Only root's limits say what the engine may grant. A local node's engine can be in a virtual machine.
-        limits = container_limits() if os.geteuid() == 0 else []
+        # Only root's limits say what Docker may grant. In podman, one limit would replace all that are configured.
+        limits = container_limits() if self._runtime.name == "docker" and os.geteuid() == 0 else []
         self._options = [
             *("--rm", "--label", f"batchyard.attempt={self._name}", "--network=host"),
             f"--shm-size={self._step.shm_size or _half_of_memory()}",
