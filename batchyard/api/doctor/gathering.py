@@ -1,12 +1,9 @@
 """Ask Azure. A question that fails becomes an `Unanswered`, so that the others are still asked."""
 
-import base64
-import json
 import logging
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
-from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime
 from functools import partial
@@ -26,7 +23,7 @@ from batchyard.cloud.services.batch import Batch
 from batchyard.cloud.services.batch_json import Json
 from batchyard.cloud.services.management import SCOPE, Management
 from batchyard.cloud.services.route import ManagementRoute, route_to
-from batchyard.cloud.services.whoami import name_in_token
+from batchyard.cloud.services.whoami import claims_in, name_in_token
 from batchyard.errors import BatchyardError
 from batchyard.spec.project import Project
 
@@ -69,13 +66,7 @@ def sign_in(route: ManagementRoute, patience: float = _SIGN_IN_PATIENCE) -> Call
         return Unanswered(f"No token came in {patience:g}s.")
     if isinstance(token, Unanswered):
         return token
-    return Caller(name_in_token(token) or "this machine's user", _object_id(token))
-
-
-def _object_id(token: str) -> str | None:
-    with suppress(IndexError, ValueError):
-        return json.loads(base64.urlsafe_b64decode(token.split(".")[1] + "==")).get("oid")
-    return None
+    return Caller(name_in_token(token) or "this machine's user", claims_in(token).get("oid"))
 
 
 def gather(azure: Management, route: ManagementRoute, layout: Layout, project: Project) -> Facts:
