@@ -83,6 +83,7 @@ CASES = {
         [blocked("scaling_up", highest_target=1, waited=1500)],
         [
             replace(pair(), began_empty=False),
+            ran(Job.PAIR, disturbed=True),
             replace(pair(), others_before=True),
             blocked("quota", highest_target=2, waited=1500),
             blocked("scaling_up", waited=60),

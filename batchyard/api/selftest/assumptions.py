@@ -304,6 +304,30 @@ ASSUMPTIONS: list[Checked | ByHand | Confirmed] = [
         "Azure accepts an update of a public address that repeats its `natGateway`",
         "On a prod stack, run `pulumi refresh`, change a tag, and run `pulumi up`",
     ),
+    ByHand(
+        "Resource Manager lists a caller's permissions, with conditions, at a subscription, container or share",
+        "Run `batchyard doctor`, and see that no check of rights is `unknown`",
+    ),
+    ByHand(
+        "Batch's quotas, sizes, names, accounts and pools have the shape at `2025-06-01` that they had at `2024-07-01`",
+        "Run `batchyard doctor` on a deployed stack, and see that no check is `unknown`",
+    ),
+    ByHand(
+        "A region without Batch answers a request for its sizes with 400 `NoRegisteredProviderFound`",
+        "Run `batchyard doctor` with a made-up `location`",
+    ),
+    ByHand(
+        "`pulumi org get-default` names the organization of a new stack in Pulumi Cloud",
+        "Compare the names that `batchyard doctor` checks with those in `pulumi preview`",
+    ),
+    ByHand(
+        "A pool gets no node past its size's or image's end of support, nor on Spot without `LowPriorityCapable`",
+        "Deploy such a pool, though `batchyard doctor` fails it",
+    ),
+    ByHand(
+        "azure-native refreshes a resource that was put in the state without outputs, and does not replace it",
+        "Kill a `pulumi up` that adds a volume, and follow [the recipe](troubleshooting.md)",
+    ),
     Confirmed(
         "A log that is open over SMB can be read over REST, because Linux opens files with all share modes",
         "[Managing file locks](https://learn.microsoft.com/rest/api/storageservices/managing-file-locks)",
@@ -346,6 +370,10 @@ ASSUMPTIONS: list[Checked | ByHand | Confirmed] = [
     Confirmed(
         "PyPI's torch 2.13 is built for CUDA 13.0, which includes the T4",
         "`RELEASE.md` in [pytorch/pytorch](https://github.com/pytorch/pytorch)",
+    ),
+    Confirmed(
+        "azure-native registers a missing resource provider, if the caller may",
+        "`client_azcore.go` in [pulumi-azure-native](https://github.com/pulumi/pulumi-azure-native)",
     ),
 ]
 CHECKED = [assumption for assumption in ASSUMPTIONS if isinstance(assumption, Checked)]

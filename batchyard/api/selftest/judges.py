@@ -46,7 +46,10 @@ def from_zero(seen: Seen) -> Finding:
     if seen.others_before or not seen.began_empty:
         raise CannotTell("the pool had nodes or other runs already", _WHEN_QUIET)
     needed, waited = 2 if Job.PAIR in seen.target.jobs() else 1, format_duration(seen.waited)
-    if any(outcome.state != State.CANCELLED for outcome in seen.outcomes.values()):
+    if seen.outcomes:
+        _outcome(
+            seen, next(iter(seen.outcomes))
+        )  # A job that was stopped from outside may never have started.
         return _ok(f"a job that needs {needed} node(s) started after {waited}")
     if seen.highest_target < needed and seen.waited > 2 * SCALING_INTERVAL:
         why = f": {seen.obstacle.summary}" if seen.obstacle else ""
@@ -350,7 +353,7 @@ def _outcome(seen: Seen, job: Job) -> Outcome:
     if job not in seen.outcomes:
         raise _not_run(seen)
     if seen.outcomes[job].disturbed:
-        raise CannotTell("its job lost its node, or was cancelled", _AGAIN)
+        raise CannotTell("its job lost its node, or was stopped from outside", _AGAIN)
     return seen.outcomes[job]
 
 

@@ -22,7 +22,7 @@ class Outcome:
     tasks: dict[str, int] = field(default_factory=dict)
     """Counts by state."""
     disturbed: bool = False
-    """Whether it lost its node or was cancelled, so that what it shows means nothing."""
+    """Whether it lost its node, was cancelled or met the stack's expiry, so that what it shows means nothing."""
 
 
 @dataclass

@@ -123,8 +123,9 @@ class PoolTrial:
             with suppress(BatchyardError):  # A rank that never started has no log.
                 ranks[rank] = probe.facts_in(run.logs(rank=rank))
         cause: Cause | None = (attempts[-1].cause if attempts else None) or status.cause
-        # Pausing the wall-clock job takes its node away, on purpose.
-        disturbed = status.state == State.CANCELLED or (info.preemptions > 0 and kind != Job.WALL_CLOCK)
+        # The wall-clock job is paused and cut short on purpose.
+        cut_short = kind != Job.WALL_CLOCK and (info.preemptions > 0 or status.cause == Cause.DEADLINE)
+        disturbed = cut_short or status.state == State.CANCELLED or status.cause == Cause.EXPIRED
         tasks = dict(Counter(map(str, status.tasks.values())))
         return Outcome(status.state, ranks, calls, info.reason, cause, tasks, disturbed)
 
