@@ -1,6 +1,6 @@
 # yaml-language-server: $schema=../schemas/stack.json
 # A real Azure stack that switches itself off: one Spot T4 node while there is work, and none from
-# eight hours after the first `pulumi up`. See docs/azure.md and docs/teams.md.
+# eight hours after the first `pulumi up`. It runs jobs/finetune. See docs/azure.md and docs/teams.md.
 config:
   batchyard:target: azure
   batchyard:location: westus2
@@ -14,4 +14,4 @@ config:
       vm_size: Standard_NC4as_T4_v3
       max_nodes: 1
       mounts: [datasets]
-  batchyard:jobs: [ridge]
+  batchyard:jobs: [finetune]

@@ -9,10 +9,21 @@ import sys
 from pathlib import Path
 
 import pytest
-from harness import CPU
+from harness import CPU, PATIENCE, eventually, write_yaml
+from ruamel.yaml import YAML
+
+
+def share_an_install(site, *names):
+    """Give these jobs one list of requirements, so that a node installs PyTorch once for all of them."""
+    files = [site.root / "jobs" / name / "job.yaml" for name in names]
+    jobs = [YAML(typ="safe", pure=True).load(file) for file in files]
+    requirements = sorted({line for job in jobs for line in job["requirements"]})
+    for file, job in zip(files, jobs, strict=True):
+        write_yaml(file, job | {"requirements": requirements})
 
 
 def deploy(site):
+    share_an_install(site, "ddp-digits", "finetune")
     # The nodes stay, and so do the environments that they have built.
     site.configure(pools={"cpu": CPU | {"min_nodes": 2, "multi_node": True}})
     # Without a conda client on PATH, the runner has to fetch its own.
@@ -106,3 +117,30 @@ def test_a_script_for_azure_batch_14_works_against_the_local_cloud(shared, tmp_p
     script = Path(__file__).with_name("old_batch_script.py")
     done = shared.run("env", f"PYTHONPATH={tmp_path}", sys.executable, "-S", script)
     assert re.fullmatch(r"14\.2\.0\nprepared\ncoordinated\n127\.[\d.]+,127\.[\d.]+\n", done.stdout)
+
+
+# This test is the last, because a preempted node loses what it has installed.
+def test_fine_tuning_refuses_an_unusable_gpu_resumes_after_a_preemption_and_learns(shared):
+    job = YAML(typ="safe", pure=True).load(shared.root / "jobs/finetune/job.yaml")
+    job["env"]["OMP_NUM_THREADS"] = "1"  # On a busy machine, PyTorch's threads mostly wait for each other.
+    unusable = job | {"code": "../finetune", "command": f"BATCHYARD_GPUS=1 {job['command']}"}
+    refused = shared.finish("unusable-gpu", unusable, state="failed", params={"steps": 1})
+    assert "This task has a GPU, but torch 2.13.0" in refused.logs()
+
+    params = {"steps": 30, "batch": 16, "lr": 0.0002, "save_every": 15}
+    run = shared.submit("finetune", job, params=params)
+    eventually(lambda: "step 17 loss" in run.logs() or run.info().finished, longest_pause=0.15)
+    assert "step 17 loss" in run.logs(), run.log_tail(40)
+    shared.cloud.inject("preempt", **shared.workspace().batch_ids("run", run.id))
+    info = run.wait(PATIENCE * 2)
+    assert (info.state, info.attempts, info.preemptions) == ("succeeded", 2, 1), run.log_tail(40)
+
+    before, after = run.logs(attempt=1), run.logs(attempt=2)
+    assert "starting after step 0\n" in before
+    assert "starting after step 15\n" in after
+    # The second step repeats exactly only if the weights, optimizer, data order and dropout are all restored.
+    assert re.search(r"step 17 loss=.*\n", before)[0] in after
+    first, *_, last = run.metrics().series["accuracy"]
+    assert (first.step, last.step) == (0, 30)
+    assert first.value < 0.35 and last.value > 0.65  # guessing gives 0.2
+    assert {"model/model.safetensors", "model/tokenizer.json"} <= {file.path for file in run.files()}

@@ -18,7 +18,8 @@ def rehearse(site, shipped, **changes):
     site.stack, site._connected = f"{shipped}-rehearsal", False
     site.config = {key.removeprefix("batchyard:"): value for key, value in config.items()}
     site.configure(target="local", **changes)
-    site.job("ridge", {"command": "echo trained"})  # the real one takes long to install, and has its own test
+    for name in site.config["jobs"]:  # The real ones take long to install, and have their own tests.
+        site.job(name, {"command": "echo trained"})
 
 
 def provide(site, kind, name, **options):

@@ -118,7 +118,7 @@ def test_a_demo_switches_itself_off_and_goes_wholly(site):
     assert run.wait(120).state == "failed"
     workspace = site.workspace()
     eventually(lambda: (pool := workspace.pools()[0]).target_nodes == 0 and not pool.nodes)
-    assert "expired" in site.batchyard("submit", "ridge", code=2).stderr
+    assert "expired" in site.batchyard("submit", "finetune", code=2).stderr
     assert "This stack expired" in site.pulumi("up", "--yes").output
     site.pulumi("destroy", "--yes", "--skip-preview")
     assert in_cloud(site) == {}
