@@ -5,20 +5,23 @@ By default one seed goes once through every command. For a longer search:
     BATCHYARD_MODEL_SEEDS="1 2 3" BATCHYARD_MODEL_ROUNDS=5 pytest tests/engine/test_nothing_is_lost.py -s
 """
 
+import json
 import os
 import random
+import re
 import subprocess
-from contextlib import closing, suppress
+from contextlib import suppress
 
 import psutil
 import pytest
-from harness import CPU, PATIENCE, Site, gated
+from harness import CPU, PATIENCE, gated
 
 SEEDS = os.environ.get("BATCHYARD_MODEL_SEEDS", "81").split()
 ROUNDS = int(os.environ.get("BATCHYARD_MODEL_ROUNDS", 1))
 UP = ("up", "--yes", "--skip-preview")
 COMMANDS = ["up", "target", "target and dependents", "refresh", "rename", "preview", "killed up"]
 TARGETS = ["**batchyard-archive", "**Storage$**", "**ResourceGroup::**", "**Pool**", "**Guard::**"]
+UNRECORDED = re.compile(r"(azure-native:\S+) (\S+) \*\*.*cannot create already existing resource '(.*?)'")
 
 
 def other(value, one, two):
@@ -63,7 +66,6 @@ class Model:
     def __init__(self, site, chance):
         self.site, self.random, self.step = site, chance, 0
         self.files, self.runs, self.unfinished = {}, set(), None
-        self.was_killed = False
 
     def stock(self):
         """Put a new file in every volume, and see that a run is under way."""
@@ -94,7 +96,7 @@ class Model:
             self.runs, self.unfinished = set(), None
 
     def take_step(self, command):
-        """Make an edit and run the command. False if the stack can go no further without repair by hand."""
+        """Make an edit and run the command."""
         self.step += 1
         before = dict(self.site.config)
         edits = self.random.choice([HARMLESS, DELETING, DELETING, STOPPING])
@@ -116,10 +118,10 @@ class Model:
                 assert (done.returncode != 0, " would " in done.stdout) == (True, True), done.stdout
             self.site.config = before
             self.site.configure()
-            return True
-        if command in ("up", "rename"):
-            return self.settle(done)
-        return self.settle(self.run("up")) if allowed else True
+        elif command in ("up", "rename"):
+            self.settle(done)
+        elif allowed:
+            self.settle(self.run("up"))
 
     def run(self, command):
         """The result of a command that ran the program to its end."""
@@ -155,23 +157,47 @@ class Model:
                 for victim in [process, *process.children(recursive=True)]:
                     with suppress(psutil.NoSuchProcess):
                         victim.kill()
-        self.was_killed = True
         self.site.unlock_after_kill()
 
     def settle(self, done):
         """A whole `up` with nothing to refuse succeeds, shows every run, and repeats none."""
         self.check()
-        if self.was_killed and done.returncode != 0 and "already exist" in done.stdout:
-            print("stopped: the kill left a resource that Pulumi never recorded")
-            return False
+        if UNRECORDED.search(done.stdout):
+            done = self.adopt_leftovers(done)
+            self.check()
         assert done.returncode == 0, done.stdout
         assert set(self.site.run_ids()) == self.runs
         self.stock()
-        return True
+
+    def adopt_leftovers(self, done):
+        """Record what a killed `up` made, as docs/troubleshooting.md says. Returns the last `up`'s result."""
+        site, file = self.site, self.site.root / "repaired.json"
+        killed = json.loads(site.pulumi("stack", "export").stdout)["deployment"]
+        pending = {
+            (entry["resource"]["type"], entry["resource"]["urn"].split("::")[3]): entry["resource"]
+            for entry in killed["pending_operations"]
+        }
+        while found := set(UNRECORDED.findall(done.stdout)):
+            state = json.loads(site.pulumi("stack", "export").stdout)
+            resources = state["deployment"]["resources"]
+            for kind, name, id_ in found:
+                print(f"adopting {kind} {name}", flush=True)
+                new = pending.pop((kind, name)) | {"id": id_}
+                # Halfway through a replacement, the state still lists the old resource, which is gone.
+                urns = [resource["urn"] for resource in resources]
+                place = urns.index(new["urn"]) if new["urn"] in urns else len(urns)
+                resources[place : place + 1] = [new]
+            file.write_text(json.dumps(state))
+            site.pulumi("stack", "import", "--file", file)
+            self.run("refresh")
+            done = self.run("up")
+        return done
 
 
-def walk(site, chance, commands):
-    """Deploy a stack and use up `commands` on it. False if a kill has left it needing repair by hand."""
+@pytest.mark.parametrize("seed", SEEDS)
+def test_every_file_and_run_survives_unless_its_loss_was_allowed(site, seed):
+    chance = random.Random(seed)
+    commands = [command for _ in range(ROUNDS) for command in chance.sample(COMMANDS, len(COMMANDS))]
     volumes = {"scratch": {"type": "share"}, "archive": {"type": "blob"}}
     site.configure(volumes=volumes, pools={"cpu": CPU}, location="westus2", discard=[])
     site.job("declared", {"command": "true"})
@@ -181,21 +207,8 @@ def walk(site, chance, commands):
     site.workspace().run("declared").wait(PATIENCE)
     model.stock()
 
-    while commands:
-        if not model.take_step(commands.pop(0)):
-            return False
-    if not model.settle(model.run("up")):
-        return False
+    for command in commands:
+        model.take_step(command)
+    model.settle(model.run("up"))
     site.open_gate("end")
     assert site.workspace().run(model.unfinished).wait(PATIENCE).state == "succeeded"
-    return True
-
-
-@pytest.mark.parametrize("seed", SEEDS)
-def test_every_file_and_run_survives_unless_its_loss_was_allowed(site, tmp_path, seed):
-    chance = random.Random(seed)
-    commands = [command for _ in range(ROUNDS) for command in chance.sample(COMMANDS, len(COMMANDS))]
-    finished = walk(site, chance, commands)
-    while not finished:  # the remaining commands get a new stack, so that none goes unchecked
-        with closing(Site(tmp_path / f"{len(commands)} left", warm=True)) as fresh:
-            finished = walk(fresh, chance, commands)
