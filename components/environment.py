@@ -225,6 +225,7 @@ class TrainingEnvironment(pulumi.ComponentResource):
                 expires=self.expires,
                 shared_account=self._batch.foreign_id,
                 force_start_task=self._spec.run_start_tasks,
+                scaled_by_runs=True,
                 tags=self._tags,
                 opts=self._child(*self.access.node_assignments.values()),
             )

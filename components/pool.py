@@ -14,7 +14,6 @@ from batchyard.spec.stack import RUNS_SHARE, PoolSpec
 from batchyard.spec.stack_checks import MAX_SSH_NODES
 
 from .batch_account import BatchAccount
-from .deployed import ENVIRONMENT
 from .mounts import mounts_of
 from .storage import Storage
 
@@ -26,17 +25,18 @@ _LINKED, _UNLINKED = batch.InterNodeCommunicationState.ENABLED, batch.InterNodeC
 # Every input but those that name the pool. azure-native sends any edit as a PUT of the whole pool, which Azure
 # refuses during a resize, and may refuse whenever the pool has nodes.
 _SET_ONCE = [
-    *(
-        "scaleSettings",
-        "tags",
-        "startTask",
-        "identity",
-        "mountConfiguration",
-        "networkConfiguration",
-        "vmSize",
-    ),
-    *("deploymentConfiguration", "taskSlotsPerNode", "interNodeCommunication", "taskSchedulingPolicy"),
+    "deploymentConfiguration",
+    "identity",
+    "interNodeCommunication",
+    "mountConfiguration",
+    "networkConfiguration",
+    "scaleSettings",
+    "startTask",
+    "tags",
     "targetNodeCommunicationMode",
+    "taskSchedulingPolicy",
+    "taskSlotsPerNode",
+    "vmSize",
 ]
 
 
@@ -80,7 +80,7 @@ class Pool(pulumi.ComponentResource):
         self.pool_id = pool_id(prefix, key, version)
         self.id_without_blob_caching = pool_id(prefix, key, pool_version(spec, mounts, **place))
         """The id that these settings gave before BlobFuse's caching was among the mount options."""
-        self.scaled_by_runs = scaled_by_runs or _is_made_by_environment(opts)
+        self.scaled_by_runs = scaled_by_runs
         self.scaling = pulumi.Output.all(expires).apply(lambda at: _scaling_fields(spec, at[0]))
         """The fields of the pool's `Scaling`."""
         needed = [storage.resources[key] for key in (RUNS_SHARE, *spec.mounts) if key in storage.resources]
@@ -150,12 +150,6 @@ class Pool(pulumi.ComponentResource):
         self.pool.identity.apply(
             lambda held: pulumi.Output.from_input(identity_id).apply(partial(check_identity, held))
         )
-
-
-def _is_made_by_environment(opts: pulumi.ResourceOptions | None) -> bool:
-    """Whether the parent is an environment that has yet to make its `Runs`, to which it gives its pools."""
-    parent = opts.parent if opts else None
-    return parent is not None and parent.pulumi_resource_type == ENVIRONMENT and not hasattr(parent, "runs")
 
 
 def _scaling_fields(spec: PoolSpec, expires: datetime | None) -> dict[str, Any]:

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 
 from batchyard.cloud.connection import Connection, PoolLink
-from batchyard.plan.chains import chain_faults
+from batchyard.plan.chains import chain_errors
 from batchyard.plan.definition import definition_of, labels_of
 from batchyard.plan.names import canonical_json
 from batchyard.spec.job_file import JobFile
@@ -40,7 +40,7 @@ def run_refusals(
         before = old.runs | {"declared": canonical_json(declared | json.loads(old.runs["declared"]))}
         reasons += RunsProvider().refusals(before, _runs_after(before, spec, jobs, shared_account))
         reasons += _expiry_refusals(old.runs["connection"], _expiry(spec, old.stamped_at))
-    return [*reasons, *chain_faults(starting)]
+    return [*reasons, *chain_errors(starting)]
 
 
 def _expiry(spec: StackSpec, stamped_at: str | None) -> datetime | None:

@@ -70,7 +70,7 @@ def warn_of_pool_quota(olds: Props, news: Props) -> None:
 
 def has_drifted(props: Props) -> bool:
     """Whether a pool is not scaled as the stack says, so that `up` must run although nothing was edited."""
-    if props["scaling"] == UNKNOWN:
+    if props.get("scaling") == UNKNOWN:
         return True
     try:
         drifted = drifted_pools(clients_for(props["connection"]), _scaling(props))
@@ -83,7 +83,8 @@ def has_drifted(props: Props) -> bool:
 
 
 def _scaling(props: Props) -> dict[str, Scaling]:
-    return {pool_id: Scaling(**fields) for pool_id, fields in json.loads(props["scaling"]).items()}
+    """The wanted scaling, by pool id. A refresh passes stored inputs, which lack it in the first release's state."""
+    return {pool_id: Scaling(**fields) for pool_id, fields in json.loads(props.get("scaling", "{}")).items()}
 
 
 def has_leftovers(connection: str) -> bool:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from batchyard.spec.job import JobSpec
 
 
-def chain_faults(starting: Mapping[str, JobSpec]) -> list[str]:
+def chain_errors(starting: Mapping[str, JobSpec]) -> list[str]:
     """An error message for each job that reads the outputs of another job which starts at the same time.
 
     A `{run: ...}` input is resolved when its job is submitted, so the reader would get the writer's previous

@@ -38,7 +38,7 @@ def test_a_task_gets_the_variables_of_batch_and_few_of_the_server(azure, batch):
     assert [recent.task_id for recent in node.recent_tasks] == ["Env"]
 
 
-def test_the_python_of_a_node_has_pip_and_nothing_else(azure, batch):
+def test_the_python_of_a_node_has_pip_and_none_of_our_packages(azure, batch):
     script = "python3 -m venv --without-pip v && python3 -m pip --python v/bin/python --version"
     azure.task("pip", f"{script} && ! python3 -c 'import psutil'")
     assert azure.task_in("completed", "pip").execution_info.exit_code == 0

@@ -1,6 +1,6 @@
 import pytest
 
-from batchyard.plan.chains import chain_faults
+from batchyard.plan.chains import chain_errors
 from batchyard.spec.job import JobSpec
 
 
@@ -25,4 +25,4 @@ IN_A_STEP = JobSpec.model_validate({"steps": {"s": {"command": "x", "inputs": {"
     ],
 )
 def test_a_link_is_refused_only_when_both_of_its_ends_start(starting, links):
-    assert ["<".join(fault.split("'")[1:4:2]) for fault in chain_faults(starting)] == links
+    assert ["<".join(fault.split("'")[1:4:2]) for fault in chain_errors(starting)] == links

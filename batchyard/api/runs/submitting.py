@@ -12,7 +12,7 @@ from batchyard.cloud.jobs.submit import Submission
 from batchyard.cloud.records.models import RunRecord
 from batchyard.errors import InputError
 from batchyard.notices import warn
-from batchyard.plan.chains import chain_faults
+from batchyard.plan.chains import chain_errors
 from batchyard.plan.definition import definition_of, stored_space
 from batchyard.plan.pool import runs_own_start_task
 from batchyard.plan.requests import CLI
@@ -45,8 +45,8 @@ def prepare(
         anywhere = {name for job in jobs for name in _declared(job)}
         own = [{k: v for k, v in params.items() if k in _declared(job) or k not in anywhere} for job in jobs]
         jobs = [load(values) for load, values in zip(loaders, own, strict=True)]
-    if faults := chain_faults({job.name: job.spec for job in jobs}):
-        raise InputError(*faults)
+    if errors := chain_errors({job.name: job.spec for job in jobs}):
+        raise InputError(*errors)
     offer = _offer(clients)
     with ExitStack() as opened:
         submissions = []

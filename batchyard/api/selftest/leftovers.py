@@ -18,10 +18,11 @@ from batchyard.cloud.connection import Stored
 from batchyard.cloud.jobs.run_job import RunJob, stack_jobs
 from batchyard.cloud.parallel import each
 from batchyard.cloud.records.models import now
+from batchyard.cloud.records.store import INDEX
 from batchyard.plan.names import RunId
 from batchyard.spec.volume_path import split_volume_path
 
-_NOTES, _INDEX = ".batchyard", ".batchyard/index"
+_NOTES = ".batchyard"
 _CLEANING = timedelta(minutes=10)
 
 
@@ -80,8 +81,8 @@ def remove(clients: Clients, note: Note) -> None:
     for volume, path in _folders(clients, note):
         if volume in volumes and links[volume].type == "blob":
             clients.volume(volume).delete(path)  # BlobFuse marks each folder with a blob that listings hide.
-    listed = [name for name in share.names(_INDEX) if _job_of(name.partition(".")[2]) == note.job]
-    each(share.delete, [f"{_INDEX}/{name}" for name in listed])
+    listed = [name for name in share.names(INDEX) if _job_of(name.partition(".")[2]) == note.job]
+    each(share.delete, [f"{INDEX}/{name}" for name in listed])
     share.delete_folder(note.job)
     share.delete(note.code)
     share.delete(note.path)

@@ -73,11 +73,11 @@ class Submission:
                 "Move batchyard:expires and run `pulumi up`, or remove it with `pulumi destroy`."
             )
         requests = self._requests(RunId(self.name, self._hash, 1))
-        checks: list[Callable[[], str | None]] = [self._pool_fault]
+        checks: list[Callable[[], str | None]] = [self._pool_error]
         for name, paths in requests.plan.existing_inputs().items():
-            checks += [lambda name=name, path=path: self._input_fault(name, path) for path in paths]
-        if faults := list(filter(None, each(lambda check: check(), checks))):
-            raise InputError(*(f"{self.name}: {fault}" for fault in faults[:10]))
+            checks += [lambda name=name, path=path: self._input_error(name, path) for path in paths]
+        if errors := list(filter(None, each(lambda check: check(), checks))):
+            raise InputError(*(f"{self.name}: {error}" for error in errors[:10]))
         for path in (p for outputs in requests.plan.resumed.values() for p in outputs.values()):
             if (volume := path.partition("/")[0]) not in (RUNS_SHARE, *requests.pool.mounts):
                 raise InputError(
@@ -118,14 +118,14 @@ class Submission:
         left = connection.expires and max(1, int((connection.expires - now()).total_seconds()))
         return Requests(plan, connection.pools[job.pool or ""].spec, runner_file(), left)
 
-    def _pool_fault(self) -> str | None:
+    def _pool_error(self) -> str | None:
         """Batch accepts a job for a pool that does not exist, and never runs it."""
         pool = self.clients.connection.pools[self.code.job.pool or ""]
         if any(state_of(found) == "active" for found in self.clients.batch.pools(pool.id)):
             return None
         return f"the pool '{self.code.job.pool}' is gone. Run `pulumi refresh` and `pulumi up`."
 
-    def _input_fault(self, name: str, path: str) -> str | None:
+    def _input_error(self, name: str, path: str) -> str | None:
         connection, pool = self.clients.connection, self.code.job.pool or ""
         try:
             volume, inner = split_volume_path(path)

@@ -16,7 +16,7 @@ from batchyard.plan.names import RunId
 if TYPE_CHECKING:
     from batchyard.cloud.services.share import Share
 
-_INDEX = ".batchyard/index"
+INDEX = ".batchyard/index"
 _FAR_FUTURE_MS = 10**13 - 1
 
 S = TypeVar("S", bound=Stored)
@@ -100,7 +100,7 @@ class Records:
 
     def newest_first(self, page: int | None = None) -> Iterator[RunId]:
         seen = set()
-        for name in self.share.names(_INDEX, page=page):
+        for name in self.share.names(INDEX, page=page):
             if (run := RunId.parse(name.partition(".")[2])) and run not in seen:
                 seen.add(run)
                 yield run
@@ -124,4 +124,4 @@ class Records:
 
 
 def _index_file(record: RunRecord) -> str:
-    return f"{_INDEX}/{_FAR_FUTURE_MS - int(record.submitted_at.timestamp() * 1000):013d}.{record.id}"
+    return f"{INDEX}/{_FAR_FUTURE_MS - int(record.submitted_at.timestamp() * 1000):013d}.{record.id}"

@@ -13,11 +13,11 @@ _MAX_DEPENDENCY_TEXT = 64_000
 
 def add(job: Job, body: Json) -> Task:
     check_id("id", body["id"])
-    special = [
-        job.doc[name]["id"].lower() for name in ("jobPreparationTask", "jobReleaseTask") if name in job.doc
-    ]
-    if body["id"].lower() in special:
-        raise invalid_value("id", "it is reserved for the job's preparation or release task")
+    for kind in ("Preparation", "Release"):
+        if job.doc.get(f"job{kind}Task", {}).get("id", "").lower() == body["id"].lower():
+            raise ApiError(
+                409, f"TaskIdSameAsJob{kind}Task", f"The id is that of the job's {kind.lower()} task."
+            )
     if body["id"].lower() in job.tasks:
         raise ApiError(409, "TaskExists", "The specified task already exists.")
     _check_placement(body)
