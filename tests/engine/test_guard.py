@@ -11,7 +11,8 @@ UP = ("up", "--yes", "--skip-preview")
 
 
 def deploy(site):
-    site.configure(volumes=VOLUMES, expires="1d")
+    # Soft delete adds resources that name another in `deleted_with`, which a rename must carry along.
+    site.configure(volumes=VOLUMES, expires="1d", soft_delete_days=7)
     site.job("long", gated("never"))
     site.up()
     (site.root / "precious").write_text("data")
@@ -69,9 +70,10 @@ def test_a_renamed_stack_keeps_its_names_its_data_and_its_runs(stack):
     assert json.loads(stack.pulumi("stack", "output", "connection").stdout)["stack"] == "renamed"
 
 
-def test_a_stack_of_an_earlier_release_can_be_renamed_before_its_next_up(site):
+def test_a_stack_of_an_earlier_release_can_be_refreshed_and_renamed_before_its_next_up(site):
     with tarfile.open(REPOSITORY / "tests/formats/format-1.tar.gz") as archive:
         archive.extraction_filter = getattr(tarfile, "data_filter", None)
         archive.extractall(site.root)
+    site.pulumi("refresh", "--yes", "--skip-preview")
     site.pulumi("stack", "rename", "renamed")
     assert {operation for operation, _, _ in site.planned()} == {"update"}
