@@ -113,7 +113,8 @@ def test_a_demo_switches_itself_off_and_goes_wholly(site):
     )  # still from the first `up`
     assert first + timedelta(hours=39) < limit() <= first + timedelta(hours=40)
 
-    site.configure(expires=(datetime.now(UTC) + timedelta(seconds=8)).isoformat())
+    # `up` refuses an expiry that has passed when it checks, so this leaves it time to start on a busy machine.
+    site.configure(expires=(datetime.now(UTC) + timedelta(seconds=25)).isoformat())
     site.up()
     assert run.wait(120).state == "failed"
     workspace = site.workspace()
