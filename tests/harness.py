@@ -174,6 +174,10 @@ class Site:
         self._connected = True
         if not self.live:
             self.env |= self.json("local", "env", "--stack", self.stack)
+            if self.warm and self.program == Site.program:
+                import warm_pulumi
+
+                self.env["PULUMI_PYTHON_CMD"] = warm_pulumi.command()
             return
         (self.root / "state").mkdir()
         self.env |= {
