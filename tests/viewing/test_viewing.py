@@ -161,8 +161,8 @@ def test_a_replaced_file_starts_again(shared, cache, length):
 def test_no_name_leaves_the_cache(shared, cache):
     # Blob names may hold '..', though no local folder can.
     mirror = Mirror(shared.workspace().run("staged"))
-    assert mirror._place(f"first/tensorboard/../../../{EVENTS}") is None
-    assert mirror._place(f"first/tensorboard//{EVENTS}") is None
+    assert mirror._copy_path(f"first/tensorboard/../../../{EVENTS}") is None
+    assert mirror._copy_path(f"first/tensorboard//{EVENTS}") is None
 
 
 def test_a_taken_port_and_a_missing_extra_get_remedies(shared, cache):
