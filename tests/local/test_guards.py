@@ -56,5 +56,8 @@ def test_a_rename_takes_nothing_from_outside_the_share(azure, tmp_path):
     for path in ("link/outside", *spellings(os.path.relpath(outside, azure.folder("file")))):
         source = f"{azure.endpoint.url('file', azure.name)}/files/{path}"
         headers = {"x-ms-file-request-intent": "backup", "x-ms-file-rename-source": source}
-        assert azure.request("PUT", "file", "files/taken?comp=rename", headers=headers).status_code == 400
+        response = azure.request("PUT", "file", "files/taken?comp=rename", headers=headers)
+        # A link is no directory of the share, so the source's parent is not found.
+        assert response.status_code == (404 if path == "link/outside" else 400)
     assert outside.exists()
+    assert not (azure.folder("file") / "taken").exists()

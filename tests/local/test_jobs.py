@@ -123,7 +123,7 @@ def test_preparation_and_release_run_once_on_the_node(azure, ending):
     for name in ("a", "b"):
         azure.task(name, f'test -d "$AZ_BATCH_JOB_PREP_WORKING_DIR" && {note}')
     azure.task_in("completed", "b")
-    with refused(400, "InvalidPropertyValue"):
+    with refused(409, "TaskIdSameAsJobReleaseTask"):
         azure.task("JobRelease", "true")
     finish(getattr(azure.batch, ending)("job", **QUICKLY))
     assert (azure.folder("file") / "order").read_text().split() == ["jobpreparation", "a", "b", "jobrelease"]

@@ -8,7 +8,7 @@ import pytest
 # Libraries choose their own code by platform as they load, so only Batchyard is told that this is Windows.
 WITHOUT_POSIX = """
 import os, pathlib, pkgutil, signal, sys, types
-import asyncio, subprocess, typer
+import asyncio, psutil, subprocess, typer
 for name in ("fcntl", "pwd", "grp", "termios", "tty", "pty", "resource"):
     sys.modules[name] = None
 for name in ("pwrite", "pread", "fchmod", "symlink", "link", "getuid", "geteuid", "killpg", "setsid", "fork"):
