@@ -5,11 +5,12 @@ from typing import Any
 
 from batchyard.api.runs.series import Series
 from batchyard.api.views import TaskInfo
+from batchyard.contract.plan import Objective
 from batchyard.contract.states import State
 from batchyard.plan.definition import stored_space, stored_sweep
 from batchyard.report.chart import Line, chart
 from batchyard.report.markup import Html, badge, note, number, setting, table, tag
-from batchyard.spec.sweep import Objective, Sweep
+from batchyard.spec.sweep import Sweep
 
 ByName = Mapping[str, Series]
 
